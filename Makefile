@@ -1,0 +1,37 @@
+# Each target does its own set-up. Choose an interpreter with: make PYTHON=/path/to/python
+BIN := .venv/bin
+CANDIDATES := python3 python3.13 python3.12 python3.14 \
+	$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[2-9]*/bin/python)
+PYTHON ?= $(shell for python in $(CANDIDATES); do \
+	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
+	&& echo "$$python" && break; done)
+
+.PHONY: demo test lint clean
+
+demo: .venv/installed
+	$(BIN)/python -m models.rainfall
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv output
+
+$(BIN)/python:
+	@test -n "$(PYTHON)" || { echo "zeromass needs Python 3.12 or newer, and none was found." \
+		"Install one, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
+	"$(PYTHON)" -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ .venv/installed

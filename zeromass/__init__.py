@@ -1,0 +1,30 @@
+"""Bayesian models for data with many exact zeros."""
+
+from zeromass import datasets, families, priors, stats
+from zeromass.checks.result import Check
+from zeromass.comparison.compare import compare
+from zeromass.distributions import Tweedie
+from zeromass.errors import DataError, FitWarning, FormulaError, ModelError, ZeromassError
+from zeromass.regression.fit import Fit
+from zeromass.regression.model import Model
+from zeromass.zeros import Hurdle
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Check",
+    "DataError",
+    "Fit",
+    "FitWarning",
+    "FormulaError",
+    "Hurdle",
+    "Model",
+    "ModelError",
+    "Tweedie",
+    "ZeromassError",
+    "compare",
+    "datasets",
+    "families",
+    "priors",
+    "stats",
+]

@@ -1,0 +1,1 @@
+"""Posterior predictive checks: statistics, verdicts and plots."""

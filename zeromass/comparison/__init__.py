@@ -1,0 +1,1 @@
+"""Pointwise scores, leave-one-out cross-validation and the comparison of models."""

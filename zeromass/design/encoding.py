@@ -1,0 +1,89 @@
+"""Columns of a design matrix, learnt from the training data and frozen for new data."""
+
+import warnings
+from dataclasses import dataclass
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import DataMismatchWarning
+
+from zeromass.design.expressions import CONTEXT
+from zeromass.design.formula import parse_terms
+from zeromass.errors import DataError, FormulaError, refuse_rows
+
+MOST_CELLS = 400_000_000
+
+
+def _materialise(spec: formulaic.ModelSpec, frame: pd.DataFrame) -> formulaic.ModelMatrix:
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        # formulaic would code an unseen level as the reference.
+        warnings.simplefilter("error", DataMismatchWarning)
+        try:
+            return spec.get_model_matrix(frame.reset_index(drop=True), context=CONTEXT)
+        except DataMismatchWarning as warning:
+            found = str(warning).partition(": ")[2].partition(". They")[0]
+            raise DataError(
+                f"In '{spec.formula}', a factor has levels that the model has not seen: {found}. "
+                "They have no coefficient, so recode or drop those rows."
+            ) from None
+        except Exception as error:  # Whatever the formula's functions raise.
+            raise FormulaError(
+                f"'{spec.formula}' can't be evaluated on the data. {error}"
+            ) from None
+
+
+def _finite(matrix: formulaic.ModelMatrix, index: pd.Index) -> np.ndarray:
+    names = matrix.model_spec.column_names
+    values = np.asarray(matrix, dtype=np.float64).reshape(len(index), len(names))
+    for position in np.flatnonzero(~np.isfinite(values).all(axis=0)):
+        refuse_rows(
+            pd.Series(values[:, position], index=index),
+            ~np.isfinite(values[:, position]),
+            f"{names[position]} is not finite",
+            "Correct or drop those rows, or use a function that is defined there, such as log1p.",
+        )
+    return values
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A formula's columns, with the levels, knots and centres of the training data."""
+
+    spec: formulaic.ModelSpec
+
+    @classmethod
+    def learn(cls, text: str, frame: pd.DataFrame) -> tuple["Encoding", np.ndarray]:
+        """Return the encoding and the training matrix."""
+        terms = parse_terms(text)
+        _refuse_huge(terms, frame)
+        spec = formulaic.ModelSpec(formula=terms, output="numpy", na_action="ignore")
+        matrix = _materialise(spec, frame)
+        return cls(matrix.model_spec), _finite(matrix, frame.index)
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns' names."""
+        return list(self.spec.column_names)
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the matrix for other rows."""
+        return _finite(_materialise(self.spec, frame), frame.index)
+
+
+def _refuse_huge(terms: formulaic.SimpleFormula, frame: pd.DataFrame) -> None:
+    def width(expression: str) -> int:
+        name = expression.removeprefix("C(").partition(",")[0].rstrip(")").strip("`")
+        if name in frame and (name != expression or frame[name].dtype == "category"):
+            return frame[name].nunique()
+        return 1
+
+    widths = {term: np.prod([width(f.expr) for f in term.factors], dtype=float) for term in terms}
+    columns = sum(widths.values())
+    if columns * len(frame) > MOST_CELLS or columns > 5000:
+        raise DataError(
+            f"The design would have about {columns:,.0f} columns and {len(frame):,} rows "
+            f"({8e-9 * columns * len(frame):.1f} GB), most of them from "
+            f"'{max(widths, key=lambda term: widths[term])}'. The limits are 5,000 columns and "
+            f"{MOST_CELLS:,} cells. Merge levels, or make that factor a group effect."
+        )

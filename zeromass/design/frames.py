@@ -1,0 +1,183 @@
+"""Take in a user's frame, and read its columns the same way for training and for prediction."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from zeromass.errors import DataError, choices, listing, refuse_rows
+
+_NUMBER = r"[$€£]?\s*[-+−]?[.,]?\d[\d\s.,'’]*(?:[eE][-+]?\d+)?\s*[%$€£]?"
+_DATE = r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}(?:[ T].*)?"
+_NO_VALUE = r"(?i)[<>≤≥]=?\s*[.,]?\d.*|n/?a|n\.?d\.?|nan|null|none|missing|[-.?]|#.*"
+
+
+def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
+    """Return a pandas frame that shares nothing changeable with the user's."""
+    if isinstance(data, pd.DataFrame):
+        return data.copy()
+    try:
+        if isinstance(data, Mapping):
+            return pd.DataFrame(dict(data))
+        return narwhals.from_native(data, eager_only=True).to_pandas()
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"{argument} must be a pandas, polars or Arrow table, or a dict of columns of one "
+            f"length. This {type(data).__name__} is not: {str(error).splitlines()[0]}"
+        ) from None
+
+
+def require_columns(frame: pd.DataFrame, names: Iterable[Any], role: str = "The model") -> None:
+    """Refuse a frame in which one of the columns is absent, or is there twice."""
+    for name in names:
+        count = sum(column == name for column in frame.columns) if isinstance(name, str) else 0
+        if count == 0:
+            raise DataError(
+                f"{role} needs a column {name!r}, which the data lack. {choices(name, frame.columns)}"
+            )
+        if count > 1:
+            raise DataError(f"The data have {count} columns named {name!r}. Keep or rename one.")
+
+
+def is_missing(column: pd.Series) -> np.ndarray:
+    """Say which values are missing. Blank text is."""
+    missing = column.isna().to_numpy()
+    if types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column):
+        return missing
+    distinct = column.dropna().unique() if column.dtype != object else column.dropna()
+    blanks = [value for value in distinct if isinstance(value, str) and not value.strip()]
+    return missing | column.isin(blanks).to_numpy() if blanks else missing
+
+
+def _as_numbers(column: pd.Series) -> pd.Series | None:
+    """Return float64 values, dates as days since 1970, or None for anything else."""
+    kind = types.infer_dtype(column)
+    if kind in ("datetime64", "datetime", "date"):
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    if kind in ("datetime64", "datetime", "date", "timedelta64", "timedelta"):
+        return pd.to_timedelta(column) / pd.Timedelta(days=1)
+    if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean"):
+        return column.astype(np.float64)
+    return None
+
+
+def read_numbers(column: pd.Series) -> pd.Series:
+    """Return a column that must hold finite numbers."""
+    numbers = _as_numbers(column)
+    if numbers is None:
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return read_numbers(column.astype(column.cat.categories.dtype))
+        unreadable = pd.to_numeric(column.astype(str), errors="coerce").isna()
+        refuse_rows(
+            column,
+            unreadable if unreadable.any() else np.ones(len(column), bool),
+            f"Column {column.name!r} should hold numbers, but holds text",
+            "Convert it with pd.to_numeric, or read the file with the right decimal=, thousands= "
+            "and na_values=. If these are labels, write C(...) around it in the formula.",
+        )
+        return column.astype(np.float64)
+    refuse_rows(
+        numbers, np.isinf(numbers), f"Column {column.name!r} is infinite", "Correct or drop them."
+    )
+    return numbers
+
+
+def _plain(level: Any) -> Any:
+    """Return a label that doesn't depend on how the column happened to be stored."""
+    if isinstance(level, np.generic):
+        level = level.item()
+    if isinstance(level, float) and level.is_integer():
+        return int(level)
+    return level if isinstance(level, str | int | float) else str(level).removesuffix(" 00:00:00")
+
+
+def read_labels(column: pd.Series) -> pd.Series:
+    """Return a categorical of the labels in use: in a categorical's own order, or else sorted."""
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    if column.dtype == object:
+        column = column.map(_plain)
+    codes, found = pd.factorize(column, sort=declared)
+    labels = [_plain(level) for level in found]
+    if len({isinstance(label, str) for label in labels}) > 1:
+        labels = [str(label) for label in labels]
+    levels = list(dict.fromkeys(labels)) if declared else sorted(set(labels))
+    recoded = np.append(pd.Index(levels).get_indexer(labels), -1)[codes]
+    values = pd.Categorical.from_codes(recoded, levels, ordered=declared and column.cat.ordered)
+    return pd.Series(values, index=column.index, name=column.name)
+
+
+def refuse_near_duplicates(column: pd.Series, labels: pd.Series, remedy: str) -> None:
+    """Refuse text labels that differ only by case or outer spaces, unless declared categorical."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return
+    levels = labels.cat.categories
+    folded = levels.astype(str).str.strip().str.casefold()
+    if folded.has_duplicates:
+        twins = levels[folded == folded[folded.duplicated()][0]]
+        refuse_rows(
+            labels,
+            labels == labels.value_counts()[twins].idxmin(),
+            f"Column {column.name!r} has the labels {listing(twins)}, which differ only by case or "
+            "outer spaces. The rarest is",
+            f"Make them the same, as with .str.strip().str.lower(). If they do differ, {remedy}.",
+        )
+
+
+def _refuse_disguised_text(labels: pd.Series) -> None:
+    """Refuse numbers or dates left as text, which would become a factor of many levels."""
+    levels = labels.cat.categories.astype(str).str.strip()
+    valued = levels[~levels.str.fullmatch(_NO_VALUE)]
+    if 2 * valued.str.fullmatch(_NUMBER).sum() > len(valued):
+        read_numbers(labels.astype(str))
+    if 2 * valued.str.fullmatch(_DATE).sum() > len(valued):
+        refuse_rows(
+            labels,
+            np.ones(len(labels), bool),
+            f"Column {labels.name!r} holds dates as text",
+            "Convert it with pd.to_datetime. If they are labels, write C(...) around it.",
+        )
+
+
+@dataclass(frozen=True)
+class Column:
+    """How a predictor column was read in training: as numbers, or as these levels."""
+
+    name: str
+    levels: pd.CategoricalDtype | None = None
+    numeric: bool = True
+
+    @classmethod
+    def learn(cls, column: pd.Series, declared_factor: bool) -> "Column":
+        """Decide how to read a column that has no missing values."""
+        name = str(column.name)
+        numeric = _as_numbers(column) is not None
+        if numeric and not declared_factor:
+            return cls(name)
+        labels = read_labels(column)
+        if not declared_factor and not isinstance(column.dtype, pd.CategoricalDtype):
+            _refuse_disguised_text(labels)
+            refuse_near_duplicates(column, labels, f"write C({name}) in the formula")
+        return cls(name, labels.dtype, numeric and types.is_numeric_dtype(labels.cat.categories))
+
+    def read(self, column: pd.Series) -> pd.Series:
+        """Return the column as formulaic should see it."""
+        if self.levels is None:
+            return read_numbers(column)
+        labels, known = read_labels(column), self.levels.categories
+        position = known.astype(str).get_indexer(labels.cat.categories.astype(str))
+        codes = position[labels.cat.codes]
+        refuse_rows(
+            labels,
+            codes < 0,
+            f"Column {self.name!r} has a level that the model has not seen",
+            f"It has no coefficient, so recode or drop it. The levels are {listing(known)}.",
+        )
+        # C(year) must leave year usable as a number in other terms.
+        values = (
+            known[codes] if self.numeric else pd.Categorical.from_codes(codes, dtype=self.levels)
+        )
+        return pd.Series(values, index=column.index, name=self.name)

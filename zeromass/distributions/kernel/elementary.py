@@ -1,0 +1,149 @@
+"""Branch-free exp and log that LLVM can vectorise, and cancellation-free relatives."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from zeromass.distributions.kernel.compiler import inlined, internal
+
+LOG_2PI = math.log(2 * math.pi)
+TINY = float(np.finfo(np.float64).tiny)
+
+_LOG2_E = 1 / math.log(2)
+# log 2 in two parts; the first has trailing zeros, so its product with an exponent is exact.
+_LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
+_LN2_LOW = 1.9082149292705877e-10
+# Adding this rounds to a whole number, and leaves that number in the low bits.
+_ROUNDER = 1.5 * 2.0**52
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, 1, -1))
+_ATANH_SERIES = tuple(1 / k for k in range(21, 1, -2))
+_ATANH_RADIUS = 0.1716
+_STIRLING_SERIES = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+_STIRLING_SLOPES = tuple(-c * k for c, k in zip(_STIRLING_SERIES, range(13, 0, -2), strict=True))
+_STIRLING_START = 12.0
+
+
+def _reinterpret(source: Any, target: Any) -> Any:
+    def typer(context: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.bitcast(arguments[0], context.get_value_type(target))
+
+        return target(source), generate
+
+    return intrinsic(typer)
+
+
+_bits = _reinterpret(types.float64, types.int64)
+_from_bits = _reinterpret(types.int64, types.float64)
+
+
+@inlined
+def _horner(coefficients: tuple[float, ...], x: float) -> float:
+    total = coefficients[0]
+    for k in range(1, len(coefficients)):
+        total = total * x + coefficients[k]
+    return total
+
+
+@inlined
+def _power_of_two(k: float) -> float:
+    return _from_bits((_bits(k + _ROUNDER) + 1023) << 52)
+
+
+@inlined
+def _reduce(x: float) -> tuple[float, float, float]:
+    """Return k, r and e with exp(x) = 2^k (1 + r + e)."""
+    k = np.rint(x * _LOG2_E)
+    r = (x - k * _LN2_HIGH) - k * _LN2_LOW
+    return k, r, r * r * _horner(_EXP_SERIES, r)
+
+
+@inlined
+def exp(x: float) -> float:
+    """Return exp(x), to two units in the last place."""
+    x = 710.0 if x > 710.0 else x
+    x = -746.0 if x < -746.0 else x
+    k, r, excess = _reduce(x)
+    half = np.rint(0.5 * k)  # Two factors reach both the subnormals and infinity.
+    return (1.0 + (r + excess)) * _power_of_two(half) * _power_of_two(k - half)
+
+
+@inlined
+def exp_remainders(x: float) -> tuple[float, float]:
+    """Return exp(x) - 1 and exp(x) - 1 - x without cancellation, for x below 700."""
+    k, r, excess = _reduce(-700.0 if x < -700.0 else x)
+    scale = _power_of_two(k)
+    first = scale * (r + excess) + (scale - 1.0)
+    return first, excess if k == 0.0 else first - x
+
+
+@inlined
+def _split(x: float) -> tuple[float, float]:
+    """Return f in [1, 2) and e with x = f 2^e."""
+    subnormal = x < TINY
+    bits = _bits(x * 2.0**54 if subnormal else x)
+    exponent = _from_bits(((bits >> 52) & 0x7FF) | 0x4330000000000000) - 2.0**52
+    fraction = _from_bits((bits & 0x000FFFFFFFFFFFFF) | 0x3FF0000000000000)
+    return fraction, exponent - (1077.0 if subnormal else 1023.0)
+
+
+@inlined
+def _atanh_remainder(v: float) -> float:
+    """Return atanh(v) - v for |v| below ``_ATANH_RADIUS``."""
+    return v * v * v * _horner(_ATANH_SERIES, v * v)
+
+
+@inlined
+def log_ratio(top: float, bottom: float) -> float:
+    """Return log(top / bottom) for finite positive numbers, however close or far apart."""
+    a, exponent_a = _split(top)
+    b, exponent_b = _split(bottom)
+    up, down = a > math.sqrt(2.0) * b, b > math.sqrt(2.0) * a
+    a, b = (2.0 * a if down else a), (2.0 * b if up else b)
+    k = exponent_a - exponent_b + (1.0 if up else 0.0) - (1.0 if down else 0.0)
+    v = (a - b) / (a + b)
+    return k * _LN2_HIGH + (2.0 * v + (2.0 * _atanh_remainder(v) + k * _LN2_LOW))
+
+
+@inlined
+def log1p_small(x: float) -> float:
+    """Return log(1 + x) for x in [0, 1]."""
+    large = x > math.sqrt(2.0) - 1.0
+    v = (x - 1.0 if large else x) / (x + 3.0 if large else x + 2.0)
+    return 2.0 * (v + _atanh_remainder(v)) + (math.log(2.0) if large else 0.0)
+
+
+@inlined
+def log1mexp(x: float) -> float:
+    """Return log(1 - exp(x)) for x at or below 0."""
+    return math.log(-math.expm1(x)) if x > -math.log(2.0) else math.log1p(-math.exp(x))
+
+
+@inlined
+def poisson_deviance(n: float, mean: float, gap: float, log_quotient: float) -> float:
+    """Return n log(n / mean) + mean - n, given gap = n - mean and log(n / mean)."""
+    v = gap / (n + mean)
+    if abs(v) < _ATANH_RADIUS:
+        return gap * v + 2.0 * n * _atanh_remainder(v)
+    return n * log_quotient - gap
+
+
+@internal
+def stirling_error(x: float) -> tuple[float, float]:
+    """Return s(x) = lgamma(x + 1) - (x + 1/2) log x + x - log(2 pi) / 2, and x s'(x)."""
+    shifted, product, product_slope = x, 1.0, 0.0
+    while shifted < _STIRLING_START:
+        shifted += 1.0
+        product_slope = product_slope * shifted + product
+        product *= shifted
+    inverse = 1.0 / shifted
+    value = inverse * _horner(_STIRLING_SERIES, inverse * inverse)
+    slope = inverse * _horner(_STIRLING_SLOPES, inverse * inverse)
+    if shifted == x:
+        return value, slope
+    steps, log_growth = np.rint(shifted - x), math.log(shifted / x)
+    value += (x + 0.5) * log_growth + steps * math.log(shifted) - math.log(product) - steps
+    return value, x * (inverse * (slope + 0.5) + log_growth - product_slope / product) - 0.5

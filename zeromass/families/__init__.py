@@ -1,0 +1,18 @@
+"""Base families for ``zm.Model(family=...)``."""
+
+from zeromass.errors import check_choice
+from zeromass.families.base import Family, Parameters
+from zeromass.families.gamma import Gamma
+from zeromass.families.tweedie import Tweedie
+
+__all__ = ["Family", "Gamma", "Parameters", "Tweedie"]
+
+BY_NAME = {family.name: family for family in (Tweedie, Gamma)}
+
+
+def as_family(family: str | Family) -> Family:
+    """Return the family that a name stands for, or the object itself."""
+    if isinstance(family, Family):
+        return family
+    check_choice("family", family, BY_NAME)
+    return BY_NAME[family]()

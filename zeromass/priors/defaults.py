@@ -1,0 +1,35 @@
+"""Default priors. They are stated on standardised quantities, so that units don't matter."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from zeromass.priors.distributions import POSITIVE, LogNormal, Normal
+from zeromass.priors.resolution import PriorSlot
+
+# On the log or logit scale: 95% of the mass is within a factor of 134 either way.
+WIDTH = 2.5
+
+
+def coefficient_priors(
+    variable: str,
+    labels: Sequence[str],
+    spreads: Sequence[float],
+    intercepts: Sequence[bool],
+    centre: float,
+    unit_note: str = "",
+) -> list[PriorSlot]:
+    """Return a Normal for each coefficient, in the data's units."""
+    where = ["at the mean of the predictors"] if not all(intercepts) else []
+    level_note = "; ".join([*where, *filter(None, [unit_note])])
+    return [
+        PriorSlot(variable, label, Normal(centre, WIDTH), level_note)
+        if intercept
+        else PriorSlot(variable, label, Normal(0, WIDTH / spread), f"{WIDTH} per {spread:.4g}")
+        for label, spread, intercept in zip(labels, spreads, intercepts, strict=True)
+    ]
+
+
+def constant_dispersion_prior(name: str, coefficient: PriorSlot) -> PriorSlot:
+    """Restate the prior of a dispersion's lone intercept on phi, shape or sigma."""
+    natural = replace(coefficient, variable=name, label=None, prior=LogNormal(0, WIDTH))
+    return replace(natural, bounds=POSITIVE, alternative=coefficient)

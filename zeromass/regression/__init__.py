@@ -1,0 +1,1 @@
+"""Regression models: their specification, sampling and results."""

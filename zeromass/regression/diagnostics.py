@@ -1,0 +1,109 @@
+"""Whether the draws can be trusted, in plain words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import arviz_stats as azs
+import numpy as np
+import xarray as xr
+
+from zeromass.priors.resolution import PriorSlot
+
+MOST_RHAT = 1.01
+LEAST_ESS = 400
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The worst convergence statistics over all parameters, and what they mean.
+
+    Attributes
+    ----------
+    r_hat, ess_bulk, ess_tail, divergences
+        The largest R-hat, the smallest effective sample sizes, and the divergent draws.
+    problems
+        A sentence for each reason not to trust the fit.
+    notes
+        A sentence for each thing worth knowing that is no such reason.
+    """
+
+    r_hat: float
+    ess_bulk: float
+    ess_tail: float
+    divergences: int
+    problems: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no problem was found."""
+        return not self.problems
+
+    def __repr__(self) -> str:
+        figures = (
+            f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, tail ESS {self.ess_tail:,.0f}, "
+            f"{self.divergences} divergences."
+        )
+        head = "Sampling looks sound:" if self.ok else "Don't trust this fit yet:"
+        return "\n".join(
+            [f"{head} {figures}", *(f"- {line}" for line in self.problems + self.notes)]
+        )
+
+
+def _worst(statistic: xr.Dataset, sign: int) -> tuple[float, str]:
+    """Return the largest value times ``sign`` (NaN first), and its parameter's name."""
+    candidates = []
+    for name, values in statistic.items():
+        badness = np.nan_to_num(sign * values.to_numpy(), nan=np.inf)
+        at = values[np.unravel_index(badness.argmax(), values.shape)]
+        labels = ", ".join(str(at[dim].item()) for dim in values.dims)
+        candidates.append((badness.max(), float(at), f"{name}[{labels}]" if labels else str(name)))
+    return max(candidates, key=lambda candidate: candidate[0])[1:]
+
+
+def diagnose(
+    posterior: xr.Dataset, statistics: xr.Dataset, bounded: Mapping[str, PriorSlot]
+) -> Diagnostics:
+    """Assess the draws. ``bounded`` holds the parameters to check against their prior's ends."""
+    problems, notes = [], []
+    if not posterior.attrs["complete"]:
+        problems.append("Sampling was interrupted, so the draws are incomplete.")
+    halves = posterior
+    if posterior.sizes["chain"] == 1:  # R-hat needs two chains; a lone one gives its halves.
+        half = posterior.sizes["draw"] // 2
+        pieces = [posterior.isel(draw=slice(at, at + half)).drop_vars("draw") for at in (0, half)]
+        halves = xr.concat(pieces, "chain").assign_coords(chain=[0, 1])
+    with np.errstate(all="ignore"):
+        r_hat, unmixed = _worst(azs.rhat(halves), 1)
+        bulk, tail = (_worst(azs.ess(posterior, method=kind), -1) for kind in ("bulk", "tail"))
+    if not r_hat <= MOST_RHAT:
+        problems.append(
+            f"The chains disagree about {unmixed} (R-hat {r_hat:.3f}, above {MOST_RHAT}), so the "
+            "estimates would change from run to run. Use more draws; if that doesn't help, the data "
+            "may not determine it, so simplify the model or set a tighter prior."
+        )
+    ess, sparse = min(bulk, tail)
+    if not ess >= LEAST_ESS:
+        problems.append(
+            f"The draws of {sparse} are worth only {ess:.0f} independent ones (effective sample "
+            f"size below {LEAST_ESS}), so its estimate and interval are noisy. Use more draws."
+        )
+    divergences, accept = int(statistics["diverging"].sum()), statistics.attrs["target_accept"]
+    if divergences:
+        remedy = "Raise target_accept towards 1, set" if accept < 0.99 else "Set"
+        problems.append(
+            f"{divergences} draws diverged: the sampler could not enter part of the posterior, so "
+            f"the estimates may be biased. {remedy} tighter priors or simplify the model."
+        )
+    elif statistics.attrs["retries"]:
+        notes.append(
+            f"Divergences called for a smaller step, so it ran with target_accept={accept}."
+        )
+    for name, slot in bounded.items():
+        for end in slot.prior.within(slot.bounds):
+            if abs(float(posterior[name].mean()) - end) < 1.3 * float(posterior[name].std()):
+                problems.append(
+                    f"{name} lies against its bound of {end:g}, so the bound sets its estimate. The "
+                    "data may call for another family, or for a wider prior."
+                )
+    return Diagnostics(r_hat, bulk[0], tail[0], divergences, tuple(problems), tuple(notes))

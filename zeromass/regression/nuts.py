@@ -1,0 +1,53 @@
+"""Run nutpie on a compiled target."""
+
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import nutpie
+import xarray as xr
+from numba import types
+from nutpie.compile_pymc import CompiledPyMCModel
+
+from zeromass.regression.coordinates import Coordinates, compiled_evaluation
+
+
+def _store(size: int, stored: int, point: Any, out: Any, addresses: Any) -> int:
+    for i in range(size):
+        out[i] = point[i]
+    return 0
+
+
+@cache
+def _compiled_store() -> Any:
+    doubles = types.CPointer(types.float64)
+    signature = types.int64(types.uint64, types.uint64, doubles, doubles, types.voidptr)
+    return numba.cfunc(signature, cache=True)(_store)
+
+
+def run_nuts(coordinates: Coordinates, **options: Any) -> tuple[np.ndarray, xr.Dataset]:
+    """Return the points, of shape (chain, draw, coordinate), and the sampler's statistics.
+
+    After Ctrl-C, chains are padded with NaN.
+    """
+    size = len(coordinates.centre)
+    # nutpie.compile_pymc_model would link and optimise the whole graph again on every call.
+    model = CompiledPyMCModel(
+        dims={},
+        compiled_logp_func=compiled_evaluation(),
+        compiled_expand_func=_compiled_store(),
+        initial_point_func=lambda seed: np.random.default_rng(seed).uniform(-2, 2, size),
+        shared_data={},
+        shared_var_keys={},
+        user_data=coordinates.table,
+        n_expanded=size,
+        shape_info=(["point"], [slice(0, size)], [(size,)]),
+        logp_func=None,
+        expand_func=None,
+        _n_dim=size,
+        _shapes={"point": (size,)},
+        _coords={},
+    )
+    trace = nutpie.sample(model, save_warmup=False, **options)
+    return trace.posterior["point"].to_numpy(), trace.sample_stats.to_dataset()

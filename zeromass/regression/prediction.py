@@ -1,0 +1,95 @@
+"""Predictions for the training rows or for new ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from zeromass.design.frames import as_frame
+from zeromass.design.rows import Rows
+from zeromass.errors import ModelError, check_choice, check_probability
+from zeromass.regression.posterior import Draws, row_blocks
+from zeromass.regression.sampling import as_seed
+
+MOST_VALUES = 250_000_000
+# What can be predicted, with its value for a row of no exposure.
+_WITHOUT_EXPOSURE = {
+    "mean": 0.0,
+    "variance": 0.0,
+    "prob_zero": 1.0,
+    "prob_structural": np.nan,
+    "mean_if_positive": np.nan,
+    "var_if_positive": np.nan,
+    "y": 0.0,
+}
+
+
+def check_size(n_draws: int, n_rows: int, remedy: str) -> None:
+    """Refuse an array of draws by rows that is past the limit."""
+    if n_draws * n_rows > MOST_VALUES:
+        raise ModelError(
+            f"{n_draws:,} draws of {n_rows:,} rows would take {8e-9 * n_draws * n_rows:.1f} GB, and "
+            f"the limit is {8e-9 * MOST_VALUES:.0f} GB. {remedy}"
+        )
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A checked request. Rows that can't be predicted stay in place, as missing."""
+
+    draws: Draws
+    index: pd.Index
+    rows: Rows
+    unexposed: np.ndarray
+    what: str
+    seed: int
+
+    @classmethod
+    def check(cls, draws: Draws, new: Any, what: str, seed: Any) -> "Prediction":
+        """Read the rows, or refuse them."""
+        check_choice("what", what, _WITHOUT_EXPOSURE)
+        spec = draws.spec
+        frame = spec.frame.iloc[spec.design.complete] if new is None else as_frame(new, "new")
+        return cls(draws, frame.index, *spec.design.encode(frame), what, as_seed(seed))
+
+    def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield positions in the frame, and their values by (draw, row)."""
+        rng = np.random.default_rng(self.seed)
+        yield self.unexposed, np.full((2, 1), _WITHOUT_EXPOSURE[self.what])
+        for block in row_blocks(len(self.rows), len(self.draws)):
+            rows = self.rows.take(block)
+            if self.what == "y":
+                yield rows.position, self.draws.simulate(rows, rng)
+            else:
+                yield rows.position, self.draws.evaluate(self.what, rows)
+
+    def summary(self, prob: float) -> pd.DataFrame:
+        """Return each row's posterior mean, sd and equal-tailed interval."""
+        check_probability("prob", prob)
+        table = np.full((len(self.index), 4), np.nan)
+        for position, values in self._blocks():
+            ordered = np.sort(values.T, axis=1)
+            # Order statistics, so that an interval for y ends on values that y can take.
+            tail = int((1 - prob) / 2 * len(values))
+            columns = (
+                ordered.mean(1),
+                ordered.std(1, ddof=1),
+                ordered[:, tail],
+                ordered[:, -1 - tail],
+            )
+            table[position] = np.transpose(columns)
+        return pd.DataFrame(table, index=self.index, columns=["mean", "sd", "lower", "upper"])
+
+    def array(self, chain: xr.DataArray, draw: xr.DataArray) -> xr.DataArray:
+        """Return every draw, by (chain, draw, row)."""
+        remedy = "Use predict(), which summarises as it goes, or pass fewer rows at a time."
+        check_size(len(self.draws), len(self.index), remedy)
+        result = np.full((len(self.draws), len(self.index)), np.nan)
+        for position, values in self._blocks():
+            result[:, position] = values if len(values) == len(result) else values[0]
+        coords = {"chain": chain, "draw": draw, "row": self.index.to_flat_index().to_numpy()}
+        shaped = result.reshape(len(chain), len(draw), len(self.index))
+        return xr.DataArray(shaped, coords, ("chain", "draw", "row"), name=self.what)
