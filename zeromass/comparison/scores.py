@@ -48,10 +48,9 @@ def good_k(n_draws: int) -> float:
     return min(1 - 1 / np.log10(n_draws), 0.7)
 
 
-def as_elpd(
-    elpd: np.ndarray, effective: np.ndarray, pareto_k: np.ndarray, labels: pd.Index, n_draws: int
-) -> ELPDDataLOO:
+def as_elpd(scores: np.ndarray, labels: pd.Index, n_draws: int) -> ELPDDataLOO:
     """Total the pointwise scores, and warn of those that can't be trusted."""
+    elpd, effective, pareto_k = scores
     unreliable = ~(pareto_k <= good_k(n_draws))
     if unreliable.any():
         warnings.warn(

@@ -108,9 +108,9 @@ class Design:
         parts = {key: part for key, (part, _) in learnt.items()}
         design = cls(roles, columns, tuple(used), complete, parts)
         rows = Rows(complete[informative], {key: arrays for key, (_, arrays) in learnt.items()})
-        exposure = None if exposure is None else exposure[informative]
+        logs = None if exposure is None else np.log(exposure[informative])
         return design, replace(
-            rows, exposure=exposure, y=y.to_numpy()[informative], repeats=repeats
+            rows, log_exposure=logs, y=y.to_numpy()[informative], repeats=repeats
         )
 
     def encode(self, frame: pd.DataFrame) -> tuple[Rows, np.ndarray]:
@@ -124,7 +124,9 @@ class Design:
             return Rows(position[exposed], {}), position
         clean = _read(self.columns, frame.iloc[position[exposed]])
         parts = {name: part.encode(clean) for name, part in self.parts.items()}
-        rows = Rows(position[exposed], parts, None if exposure is None else exposure[exposed])
+        rows = Rows(
+            position[exposed], parts, None if exposure is None else np.log(exposure[exposed])
+        )
         return rows, position[~exposed]
 
 

@@ -1,6 +1,6 @@
 """Rows of data as arrays: what the likelihood is evaluated on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,15 +34,15 @@ class Rows:
         Where each row stands in the user's frame.
     parts
         Each linear predictor's columns, by name.
-    exposure
-        Each row's exposure, if the model has one.
+    log_exposure
+        The log of each row's exposure, if the model has one.
     y, repeats
         The response, and how many identical rows each stands for. Absent for new data.
     """
 
     position: np.ndarray
     parts: Mapping[str, PartRows]
-    exposure: np.ndarray | None = None
+    log_exposure: np.ndarray | None = None
     y: np.ndarray = None  # type: ignore[assignment]
     repeats: np.ndarray = None  # type: ignore[assignment]
 
@@ -56,12 +56,17 @@ class Rows:
         return replace(self, parts=parts, **arrays)
 
     @property
-    def log_exposure(self) -> np.ndarray | None:
-        """The log of the exposure, if the model has one."""
-        return None if self.exposure is None else np.log(self.exposure)
+    def data(self) -> dict[str, np.ndarray]:
+        """The likelihood's inputs that are data."""
+        vectors = {"y": self.y, "log_exposure": self.log_exposure}
+        return {name: vector for name, vector in vectors.items() if vector is not None}
+
+    def columns(self, name: str) -> list[np.ndarray]:
+        """Return every vector on which one of the likelihood's inputs depends."""
+        return self.parts[name].columns() if name in self.parts else [self.data[name]]
 
 
-def number_distinct(columns: list[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
+def number_distinct(columns: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
     """Return a number for each row, equal where the rows are, and the first row with each."""
     codes = np.zeros(size, np.intp)
     for column in columns:

@@ -6,6 +6,7 @@ on where x = 0 lies.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from zeromass.design.formula import term_uses
 from zeromass.errors import DataError, listing
 
 _ALIASED = 1e-11
+_FEWEST_CODED = 5
 
 
 @dataclass(frozen=True)
@@ -30,22 +32,38 @@ class Scaling:
         The change in each centred column that its standardised coefficient is the effect of.
     intercepts
         Which columns stand for the level of the predictor. They add up to 1 in every row.
+    reaches
+        Each raw column's largest size.
+    coded
+        The terms of several columns of which each row has at most one, such as a factor's.
+        They are not centred for computing, so that one code a row can stand for them.
     """
 
     to_standard: np.ndarray
     spreads: np.ndarray
     intercepts: np.ndarray
-
-    def standardise(self, matrix: np.ndarray) -> np.ndarray:
-        """Return the matrix that standardised coefficients multiply."""
-        return matrix @ self.to_raw
+    reaches: np.ndarray
+    coded: tuple[slice, ...]
 
     @property
-    def to_raw(self) -> np.ndarray:
-        """The inverse of ``to_standard``."""
+    def is_coded(self) -> np.ndarray:
+        """Which columns belong to the terms in ``coded``."""
+        mask = np.zeros(len(self.spreads), bool)
+        for span in self.coded:
+            mask[span] = True
+        return mask
+
+    @cached_property
+    def working_to_raw(self) -> np.ndarray:
+        """The matrix T whose working columns, ``X @ T``, are standardised unless they are coded."""
         # Inverted with a unit diagonal, so that the columns' units can't harm its accuracy.
-        unit = self.to_standard / self.spreads
-        return np.linalg.inv(unit) / self.spreads[:, None]
+        to_raw = np.linalg.inv(self.to_standard / self.spreads) / self.spreads[:, None]
+        return np.where(self.is_coded, np.eye(len(to_raw)), to_raw)
+
+    @property
+    def standard_to_working(self) -> np.ndarray:
+        """The matrix that turns standardised coefficients into those of the working columns."""
+        return np.linalg.inv(np.where(self.is_coded, self.to_standard, np.eye(len(self.spreads))))
 
     @classmethod
     def learn(
@@ -93,7 +111,13 @@ class Scaling:
                 standard[:, column] = residual / spreads[column]
                 to_standard[column, column] = spreads[column]
         _check_rank(encoding.labels, standard, share)
-        return cls(to_standard, spreads, intercepts)
+        coded = tuple(
+            slice(term.columns[0], term.columns[-1] + 1)
+            for term in terms
+            if len(term.columns) >= _FEWEST_CODED
+            and np.count_nonzero(matrix[:, term.columns], axis=1).max() == 1
+        )
+        return cls(to_standard, spreads, intercepts, np.abs(matrix).max(axis=0), coded)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The kernel's entries as PyTensor Ops."""
+"""The kernel's row functions as PyTensor Ops."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,6 @@ from pytensor.tensor.rewriting.basic import register_specialize
 
 from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS
 from zeromass.distributions.kernel.compiler import SOURCE_HASH, Entry
-from zeromass.distributions.kernel.total import TOTAL
 
 
 class KernelOp(Op):
@@ -40,7 +39,8 @@ class TweedieRows(KernelOp):
 
     def make_node(self, *inputs: Any) -> Apply:
         value, *parameters = (pt.as_tensor(item).astype("float64") for item in inputs)
-        value = pt.broadcast_arrays(value, *parameters)[0]
+        if any(item.ndim for item in parameters):
+            value = pt.broadcast_arrays(value, *parameters)[0]
         parameters = [
             item.squeeze() if all(item.type.broadcastable) else pt.broadcast_arrays(item, value)[0]
             for item in parameters
@@ -75,7 +75,7 @@ class TweedieRows(KernelOp):
         by_log_y = pt.switch(y > 0, -1 - by_log_mu - (2 - p) * by_log_phi, 0)
         slopes = by_log_y / pt.switch(y > 0, y, 1), by_log_mu / mu, by_log_phi / phi, by_p
         return [
-            (cotangents[0] * slope).sum() if item.ndim == 0 else cotangents[0] * slope
+            (cotangents[0] * slope).sum() if item.ndim < y.ndim else cotangents[0] * slope
             for slope, item in zip(slopes, inputs, strict=True)
         ]
 
@@ -130,49 +130,3 @@ def _to_numba(op: TweedieRows, node: Apply, **kwargs: Any) -> tuple[Any, str]:
         )
 
     return tweedie, f"zeromass_{op.function}_{SOURCE_HASH}"
-
-
-class TweedieTotal(KernelOp):
-    """The summed log density of packed positive data, from log mu by cell, log phi and p.
-
-    Its second output holds that sum, then its derivatives in log phi, p and each log mu.
-    """
-
-    __props__ = ()
-    default_output = 0
-    entry = TOTAL
-
-    def make_node(self, *inputs: Any) -> Apply:
-        tensors = [pt.as_tensor(item).astype("float64") for item in inputs]
-        return Apply(self, tensors, [pt.dscalar(), pt.dvector()])
-
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
-        log_mu, log_phi, p, packed = inputs
-        out = np.empty(log_mu.size + 3)
-        TOTAL(0, [log_mu, np.array([log_phi, p]), packed], out)
-        output_storage[0][0], output_storage[1][0] = np.array(out[0]), out
-
-    def pullback(
-        self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]
-    ) -> list[Variable]:
-        slopes = outputs[1][3:], outputs[1][1], outputs[1][2]
-        packed = grad_not_implemented(self, 3, inputs[3])
-        return [*(cotangents[0] * slope for slope in slopes), packed]
-
-
-@register_funcify_and_cache_key(TweedieTotal)
-def _total_to_numba(op: TweedieTotal, node: Apply, **kwargs: Any) -> tuple[Any, str]:
-    TOTAL.load()
-    call = TOTAL.external
-
-    @numba_njit
-    def tweedie_total(log_mu: Any, log_phi: Any, p: Any, packed: Any) -> Any:
-        means, data = log_mu.ravel(), packed.ravel()
-        scalars, out = np.array([log_phi.item(), p.item()]), np.empty(means.size + 3)
-        if not call(
-            0, means.ctypes, means.size, scalars.ctypes, 2, data.ctypes, data.size, out.ctypes
-        ):
-            raise MemoryError
-        return np.array(out[0]), out
-
-    return tweedie_total, f"zeromass_total_{SOURCE_HASH}"

@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
-from zeromass.distributions.evaluation import AsData
+from zeromass.distributions.kernel.compiler import Entry
 from zeromass.priors.resolution import PriorSlot
 
 
@@ -31,11 +31,6 @@ class Parameters:
     location: Any
     log_dispersion: Any = 0.0
     extra: Mapping[str, Any] = field(default_factory=dict)
-
-    def map(self, function: Any) -> "Parameters":
-        """Return the parameters with ``function`` applied to each."""
-        extra = {name: function(value) for name, value in self.extra.items()}
-        return Parameters(function(self.location), function(self.log_dispersion), extra)
 
 
 @dataclass(frozen=True)
@@ -123,13 +118,9 @@ class Family(ABC):
         """Return the log dispersion of 1 for a response and an exposure of these sizes."""
         return 0.0
 
-    def total_log_density(
-        self, positives: Positives, parameters: Parameters, data: AsData
-    ) -> TensorVariable:
-        """Return the weighted sum of ``log_density``, from parameters by cell.
+    def total(self, positives: Positives) -> tuple[Entry, np.ndarray] | None:
+        """Return a kernel and its data that sum ``log_density`` faster than row by row.
 
-        Override it only to reach the same sum from less data.
+        It is asked for when only the mean varies by row. Most families have none.
         """
-        cell = data(positives.cell)
-        by_row = parameters.map(lambda value: value[cell] if np.ndim(value) else value)
-        return (data(positives.weights) * self.log_density(data(positives.y), by_row)).sum()
+        return None

@@ -9,11 +9,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from zeromass.distributions.elementwise import exp, log_any_event
-from zeromass.distributions.evaluation import AsData
+from zeromass.distributions.elementwise import log_any_event
 from zeromass.distributions.kernel.arrays import draw_array
-from zeromass.distributions.kernel.total import pack
-from zeromass.distributions.ops import TweedieTotal, tweedie_rows
+from zeromass.distributions.kernel.compiler import Entry
+from zeromass.distributions.kernel.total import TOTAL, pack
+from zeromass.distributions.ops import tweedie_rows
 from zeromass.errors import ModelError
 from zeromass.families.base import Family, Parameters, Positives
 from zeromass.priors import Uniform
@@ -21,7 +21,7 @@ from zeromass.priors.resolution import PriorSlot
 
 
 def _natural(parameters: Parameters) -> tuple[Any, Any, Any]:
-    return exp(parameters.location), exp(parameters.log_dispersion), parameters.extra["p"]
+    return pt.exp(parameters.location), pt.exp(parameters.log_dispersion), parameters.extra["p"]
 
 
 def _log_rate(parameters: Parameters) -> TensorVariable:
@@ -60,13 +60,13 @@ class Tweedie(Family):
         return tweedie_rows("logsf", y, *_natural(parameters))
 
     def log_prob_zero(self, parameters: Parameters) -> TensorVariable:
-        return -exp(_log_rate(parameters))
+        return -pt.exp(_log_rate(parameters))
 
     def log_prob_positive(self, parameters: Parameters) -> TensorVariable:
         return log_any_event(_log_rate(parameters))
 
     def variance(self, parameters: Parameters) -> TensorVariable:
-        return exp(parameters.log_dispersion + parameters.extra["p"] * parameters.location)
+        return pt.exp(parameters.log_dispersion + parameters.extra["p"] * parameters.location)
 
     def draw_positive(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
         mu, phi = np.exp(parameters.location), np.exp(parameters.log_dispersion)
@@ -89,11 +89,5 @@ class Tweedie(Family):
     def dispersion_unit(self, log_y: Any, log_exposure: Any, extra: Mapping[str, Any]) -> Any:
         return (2 - extra["p"]) * log_y + (extra["p"] - 1) * log_exposure
 
-    def total_log_density(
-        self, positives: Positives, parameters: Parameters, data: AsData
-    ) -> TensorVariable:
-        if parameters.log_dispersion.ndim:
-            return super().total_log_density(positives, parameters, data)
-        packed = data(pack(positives.y, positives.weights, positives.cell))
-        log_mu = pt.atleast_1d(parameters.location)
-        return TweedieTotal()(log_mu, parameters.log_dispersion, parameters.extra["p"], packed)
+    def total(self, positives: Positives) -> tuple[Entry, np.ndarray]:
+        return TOTAL, pack(positives.y, positives.weights, positives.cell)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from zeromass.priors.distributions import POSITIVE, LogNormal, Normal
 from zeromass.priors.resolution import PriorSlot
 
@@ -13,8 +15,8 @@ WIDTH = 2.5
 def coefficient_priors(
     variable: str,
     labels: Sequence[str],
-    spreads: Sequence[float],
-    intercepts: Sequence[bool],
+    spreads: np.ndarray,
+    intercepts: np.ndarray,
     centre: float,
     unit_note: str = "",
 ) -> list[PriorSlot]:

@@ -117,7 +117,9 @@ class Gamma(Prior):
 
     support = POSITIVE
 
-    def __init__(self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None):
+    def __init__(
+        self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
+    ) -> None:
         if moments := self._moments((alpha, beta), mu, sigma):
             alpha, beta = moments[0] ** 2 / moments[1], moments[0] / moments[1]
         super().__init__(alpha=alpha, beta=beta)
@@ -128,7 +130,9 @@ class InverseGamma(Prior):
 
     support = POSITIVE
 
-    def __init__(self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None):
+    def __init__(
+        self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
+    ) -> None:
         if moments := self._moments((alpha, beta), mu, sigma):
             alpha = 2 + moments[0] ** 2 / moments[1]
             beta = moments[0] * (alpha - 1)
@@ -166,7 +170,9 @@ class Beta(Prior):
 
     support = (0.0, 1.0)
 
-    def __init__(self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None):
+    def __init__(
+        self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
+    ) -> None:
         if moments := self._moments((alpha, beta), mu, sigma):
             size = moments[0] * (1 - moments[0]) / moments[1] - 1
             alpha, beta = moments[0] * size, (1 - moments[0]) * size

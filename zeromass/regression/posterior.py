@@ -65,9 +65,14 @@ class Draws:
 
     def log_likelihood(self, rows: Rows) -> np.ndarray:
         """Return the log-likelihood of one copy of each row, by (draw, row)."""
-        return self.spec.likelihood.evaluate(
-            "log_likelihood", self.inputs(rows) | {"y": rows.y[None]}
-        )
+        likelihood, result = self.spec.likelihood, np.empty((len(self), len(rows)))
+        for quantity, among in (("log_prob_zero", rows.y == 0), ("log_density", rows.y > 0)):
+            if among.any():
+                some = rows.take(among)
+                result[:, among] = likelihood.evaluate(
+                    quantity, self.inputs(some) | {"y": some.y[None]}
+                )
+        return result
 
     def simulate(self, rows: Rows, rng: np.random.Generator) -> np.ndarray:
         """Return one new y for each (draw, row)."""

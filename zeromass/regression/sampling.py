@@ -10,10 +10,10 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from zeromass.errors import ModelError, check_choice, check_count, check_probability
-from zeromass.regression.curvature import fit_coordinates
-from zeromass.regression.nuts import run_nuts
+from zeromass.regression.sampler.curvature import fit_coordinates
+from zeromass.regression.sampler.nuts import run_nuts
+from zeromass.regression.sampler.target import Target
 from zeromass.regression.specification import Specification
-from zeromass.regression.target import Target
 
 _OPTIONS = ("tune", "cores", "target_accept", "maxdepth", "adaptation", "nuts")
 # Chains start in the bulk with the right scales, so they need little warm-up.

@@ -32,8 +32,7 @@ def observations(spec: Specification) -> Observations:
 def leave_one_out(draws: Draws, posterior: xr.Dataset) -> azs.ELPDData:
     """Score each distinct row once, a block at a time."""
     rows, copy = draws.spec.rows, copies(draws.spec)
-    columns = [column for part in rows.parts.values() for column in part.columns()]
-    columns += [rows.y] if rows.exposure is None else [rows.y, rows.exposure]
+    columns = [column for name in (*rows.parts, *rows.data) for column in rows.columns(name)]
     kind, first = number_distinct(columns, len(rows))
     # In order of y, so that a block's rows share the kernel's table.
     order = np.argsort(rows.y[first], kind="stable")
@@ -42,4 +41,4 @@ def leave_one_out(draws: Draws, posterior: xr.Dataset) -> azs.ELPDData:
         log_likelihood = draws.log_likelihood(rows.take(first[order[block]]))
         scores[:, order[block]] = psis_loo(log_likelihood, efficiency)
     labels = draws.spec.frame.index[rows.position[copy]]
-    return as_elpd(*scores[:, kind[copy]], labels, len(draws))
+    return as_elpd(scores[:, kind[copy]], labels, len(draws))

@@ -123,8 +123,8 @@ def _scales(likelihood: Likelihood, rows: Rows) -> tuple[dict[str, float], float
     """Return each part's centre, and the logs of the mean response and exposure."""
     family, weights = likelihood.family, rows.repeats
     log_exposure = 0.0
-    if rows.exposure is not None:
-        log_exposure = float(np.log(np.average(rows.exposure, weights=weights)))
+    if rows.log_exposure is not None:
+        log_exposure = float(logsumexp(rows.log_exposure, b=weights / weights.sum()))
     centres = dict.fromkeys(rows.parts, 0.0)
     for mechanism in likelihood.mechanisms:
         centres[mechanism.part] = mechanism.typical_predictor(log_exposure)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from zeromass.distributions.elementwise import exp, log_any_event, log_sigmoid
+from zeromass.distributions.elementwise import log_any_event, log_sigmoid
 from zeromass.errors import ModelError, check_choice
 from zeromass.families.base import Family
 from zeromass.zeros.base import Mechanism
@@ -44,7 +45,7 @@ class Hurdle(Mechanism):
             log_zero, log_positive = log_sigmoid(predictor), log_sigmoid(-predictor)
         else:
             log_rate = -predictor if log_exposure is None else log_exposure - predictor
-            log_zero, log_positive = -exp(log_rate), log_any_event(log_rate)
+            log_zero, log_positive = -pt.exp(log_rate), log_any_event(log_rate)
         family, parameters = outcome.family, outcome.parameters
         if self._keeps_mean(family):
             parameters = replace(parameters, location=parameters.location - log_positive)

@@ -52,7 +52,7 @@ class Likelihood:
         return _function(self, quantity, layout)(*arrays.values()), shape
 
     def evaluate(self, quantity: str, inputs: Inputs) -> np.ndarray:
-        """Evaluate a method of ``Outcome`` on arrays. One that takes y finds it in ``inputs``."""
+        """Evaluate a member of ``Outcome`` on arrays. One that takes y finds it in ``inputs``."""
         return np.broadcast_to(*self._run(quantity, inputs))
 
     def draw(self, rng: np.random.Generator, inputs: Inputs) -> np.ndarray:
@@ -74,5 +74,7 @@ def _function(likelihood: Likelihood, quantity: str, layout: tuple[Any, ...]) ->
         base = outcome.parameters
         outputs = [outcome.prob_zero(), base.location, base.log_dispersion, *base.extra.values()]
     else:
-        outputs = getattr(outcome, quantity)(*([inputs["y"]] if "y" in inputs else []))
+        outputs = getattr(outcome, quantity)
+        if callable(outputs):
+            outputs = outputs(*([inputs["y"]] if "y" in inputs else []))
     return numpy_function(list(inputs.values()), outputs)

@@ -6,7 +6,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from zeromass.distributions.elementwise import exp
 from zeromass.families.base import Family, Parameters
 
 
@@ -39,11 +38,14 @@ class Outcome:
         certain = pt.constant(np.float64(0.0))
         return cls(family, parameters, family.log_prob_zero(parameters), certain, certain)
 
+    def log_density(self, y: TensorVariable) -> TensorVariable:
+        """Return the log density, or log mass, at y > 0."""
+        return self.log_weight + self.family.log_density(y, self.parameters)
+
     def log_likelihood(self, y: TensorVariable) -> TensorVariable:
         """Return the log probability at 0 and the log density elsewhere."""
         # The unused branch gets a harmless value, or its gradient would be NaN.
-        density = self.family.log_density(pt.switch(y > 0, y, 1.0), self.parameters)
-        return pt.switch(y > 0, self.log_weight + density, self.log_prob_zero)
+        return pt.switch(y > 0, self.log_density(pt.switch(y > 0, y, 1.0)), self.log_prob_zero)
 
     def log_survival(self, y: TensorVariable) -> TensorVariable:
         """Return log P(Y > y) at y >= 0."""
@@ -55,7 +57,7 @@ class Outcome:
 
     def prob_zero(self) -> TensorVariable:
         """Return P(Y = 0)."""
-        return exp(self.log_prob_zero)
+        return pt.exp(self.log_prob_zero)
 
     def prob_structural(self) -> TensorVariable:
         """Return the probability of a zero from a mechanism, not from the family."""
@@ -63,7 +65,7 @@ class Outcome:
 
     def mean(self) -> TensorVariable:
         """Return E[Y]."""
-        return exp(self.log_weight + self.family.log_mean(self.parameters))
+        return pt.exp(self.log_weight + self.family.log_mean(self.parameters))
 
     def variance(self) -> TensorVariable:
         """Return Var(Y)."""
@@ -71,13 +73,13 @@ class Outcome:
 
     def mean_if_positive(self) -> TensorVariable:
         """Return E[Y | Y > 0]."""
-        return exp(self.family.log_mean(self.parameters) - self._log_base_positive())
+        return pt.exp(self.family.log_mean(self.parameters) - self._log_base_positive())
 
     def var_if_positive(self) -> TensorVariable:
         """Return Var(Y | Y > 0)."""
         return self._reweighted_variance(-self._log_base_positive())
 
     def _reweighted_variance(self, log_weight: TensorVariable) -> TensorVariable:
-        square = exp(2 * self.family.log_mean(self.parameters))
+        square = pt.exp(2 * self.family.log_mean(self.parameters))
         spread = self.family.variance(self.parameters) - square * pt.expm1(log_weight)
-        return exp(log_weight) * pt.maximum(spread, 0)
+        return pt.exp(log_weight) * pt.maximum(spread, 0)

@@ -51,4 +51,5 @@ def draw_array(
     """Draw an array of shape ``size``, or else of the parameters' shape."""
     shape = np.broadcast(mu, phi, p).shape if size is None else size
     full = [np.broadcast_to(np.asarray(value, dtype=np.float64), shape) for value in (mu, phi, p)]
-    return draw_many(rng, *(array.flatten() for array in full), positive).reshape(shape)
+    mus, phis, ps = (array.flatten() for array in full)
+    return draw_many(rng, mus, phis, ps, positive).reshape(shape)

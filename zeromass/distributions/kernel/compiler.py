@@ -16,16 +16,21 @@ from numpy.typing import NDArray
 type Floats = NDArray[np.float64]
 
 # numba notices an edit only to a function's own file, and PyTensor to none, so every cache
-# key carries a hash of the kernel and of the Ops that call it.
+# key carries a hash of the kernel and of the code that calls it.
 SOURCE_HASH = sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 ).hexdigest()[:12]
 
 # Stated, not inherited: a caller's full fastmath would reorder the cancellation-free forms.
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
-_INTERNAL = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
+_INTERNAL = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 DOUBLES = types.CPointer(types.float64)
+
+
+def entry_signature(n_arrays: int) -> Any:
+    """Return the type of ``(mode, pointer, length, pointer, length, ..., output pointer)``."""
+    return types.int64(types.int64, *[DOUBLES, types.int64] * n_arrays, DOUBLES)
 
 
 def internal[F: Callable[..., Any]](function: F) -> F:
@@ -41,7 +46,7 @@ def inlined[F: Callable[..., Any]](function: F) -> F:
 def cached[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls, and keep it on disk."""
     function.__qualname__ += f"_{SOURCE_HASH}"
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    return numba.njit(cache=True, nogil=True, **OPTIONS)(function)
 
 
 class Entry:
@@ -50,8 +55,8 @@ class Entry:
     A model's graph then holds only a call. Were the kernel linked in, LLVM would optimise
     it again for every model.
 
-    The function takes ``(mode, pointer, length, pointer, length, ..., output pointer)``
-    and returns 1. numba makes it return 0 if it fails to allocate.
+    The function has an ``entry_signature`` and returns 1. numba makes it return 0 if it fails
+    to allocate.
     """
 
     def __init__(
@@ -59,7 +64,7 @@ class Entry:
     ) -> None:
         function.__qualname__ += f"_{SOURCE_HASH}"
         self._function, self._calls = function, calls
-        self._signature = types.int64(types.int64, *[DOUBLES, types.int64] * n_arrays, DOUBLES)
+        self._signature = entry_signature(n_arrays)
         self._symbol = f"zeromass_{function.__qualname__}"
         self.external = types.ExternalFunction(self._symbol, self._signature)
 
@@ -67,18 +72,23 @@ class Entry:
     def _compiled(self) -> Any:
         for entry in self._calls:
             entry.load()
-        return numba.cfunc(self._signature, cache=True, **_OPTIONS)(self._function)
+        return numba.cfunc(self._signature, cache=True, **OPTIONS)(self._function)
+
+    @property
+    def address(self) -> int:
+        """Where its machine code is."""
+        return self._compiled.address
 
     def load(self) -> None:
         """Compile it, or read it from disk. Code that calls ``external`` needs this first."""
-        llvmlite.binding.add_symbol(self._symbol, self._compiled.address)
+        llvmlite.binding.add_symbol(self._symbol, self.address)
 
     @cached_property
     def _foreign(self) -> Any:
         arguments = [
             ctypes.c_void_p if kind == DOUBLES else ctypes.c_int64 for kind in self._signature.args
         ]
-        return ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(self._compiled.address)
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(self.address)
 
     def __call__(self, mode: int, arrays: list[Floats], out: Floats) -> None:
         """Fill ``out`` from Python."""

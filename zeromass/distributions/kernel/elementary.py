@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from zeromass.distributions.kernel.compiler import inlined, internal
+from zeromass.distributions.kernel.compiler import Floats, inlined, internal
 
 LOG_2PI = math.log(2 * math.pi)
 TINY = float(np.finfo(np.float64).tiny)
@@ -19,11 +20,20 @@ _LN2_LOW = 1.9082149292705877e-10
 # Adding this rounds to a whole number, and leaves that number in the low bits.
 _ROUNDER = 1.5 * 2.0**52
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, 1, -1))
-_ATANH_SERIES = tuple(1 / k for k in range(21, 1, -2))
+_ATANH_SERIES = tuple(1 / k for k in range(25, 1, -2))
 _ATANH_RADIUS = 0.1716
-_STIRLING_SERIES = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
-_STIRLING_SLOPES = tuple(-c * k for c, k in zip(_STIRLING_SERIES, range(13, 0, -2), strict=True))
-_STIRLING_START = 12.0
+_STIRLING_SERIES = (
+    -3617 / 122400,
+    1 / 156,
+    -691 / 360360,
+    1 / 1188,
+    -1 / 1680,
+    1 / 1260,
+    -1 / 360,
+    1 / 12,
+)
+_STIRLING_SLOPES = tuple(-c * k for c, k in zip(_STIRLING_SERIES, range(15, 0, -2), strict=True))
+_STIRLING_START = 10.0
 
 
 def _reinterpret(source: Any, target: Any) -> Any:
@@ -41,10 +51,16 @@ _from_bits = _reinterpret(types.int64, types.float64)
 
 
 @inlined
-def _horner(coefficients: tuple[float, ...], x: float) -> float:
-    total = coefficients[0]
-    for k in range(1, len(coefficients)):
-        total = total * x + coefficients[k]
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    """Evaluate a multiple of four coefficients, highest power first.
+
+    Estrin's scheme: a loop over rows is bound by the longest chain of operations.
+    """
+    square, total = x * x, 0.0
+    for k in range(0, len(coefficients), 4):
+        high = coefficients[k] * x + coefficients[k + 1]
+        four = high * square + (coefficients[k + 2] * x + coefficients[k + 3])
+        total = total * (square * square) + four if k else four
     return total
 
 
@@ -58,7 +74,7 @@ def _reduce(x: float) -> tuple[float, float, float]:
     """Return k, r and e with exp(x) = 2^k (1 + r + e)."""
     k = np.rint(x * _LOG2_E)
     r = (x - k * _LN2_HIGH) - k * _LN2_LOW
-    return k, r, r * r * _horner(_EXP_SERIES, r)
+    return k, r, r * r * _polynomial(_EXP_SERIES, r)
 
 
 @inlined
@@ -93,7 +109,7 @@ def _split(x: float) -> tuple[float, float]:
 @inlined
 def _atanh_remainder(v: float) -> float:
     """Return atanh(v) - v for |v| below ``_ATANH_RADIUS``."""
-    return v * v * v * _horner(_ATANH_SERIES, v * v)
+    return v * v * v * _polynomial(_ATANH_SERIES, v * v)
 
 
 @inlined
@@ -109,11 +125,65 @@ def log_ratio(top: float, bottom: float) -> float:
 
 
 @inlined
-def log1p_small(x: float) -> float:
-    """Return log(1 + x) for x in [0, 1]."""
-    large = x > math.sqrt(2.0) - 1.0
-    v = (x - 1.0 if large else x) / (x + 3.0 if large else x + 2.0)
-    return 2.0 * (v + _atanh_remainder(v)) + (math.log(2.0) if large else 0.0)
+def log(x: float) -> float:
+    """Return log(x) for any x."""
+    edge = -np.inf if x == 0.0 else np.inf if x == np.inf else np.nan
+    return log_ratio(x, 1.0) if (x > 0.0) & (x < np.inf) else edge
+
+
+@inlined
+def log1p(x: float) -> float:
+    """Return log(1 + x) for any x."""
+    total = 1.0 + x
+    lost = (x - (total - 1.0)) / total
+    return log(total) + (lost if (total > 0.0) & (total < np.inf) else 0.0)
+
+
+@inlined
+def expm1(x: float) -> float:
+    """Return exp(x) - 1 for any x."""
+    return np.inf if x > 709.0 else exp_remainders(x)[0]
+
+
+@inlined
+def _shift_up(x: float) -> tuple[float, float, float]:
+    """Return a point where Stirling's series holds, the product up to it, and its slope."""
+    product, slope = 1.0, 0.0
+    for k in range(8):
+        product, slope = product * (x + k), slope * (x + k) + product
+    return (x + 8.0, product, slope) if x < 8.0 else (x, 1.0, 0.0)
+
+
+@inlined
+def lgamma(x: float) -> float:
+    """Return log Gamma(x) for x above 0."""
+    z, product, _ = _shift_up(x)
+    series = _polynomial(_STIRLING_SERIES, 1.0 / (z * z)) / z
+    return (z - 0.5) * log(z) - z + 0.5 * LOG_2PI + series - log(product)
+
+
+@inlined
+def digamma(x: float) -> float:
+    """Return the derivative of ``lgamma``."""
+    z, product, slope = _shift_up(x)
+    inverse = 1.0 / z
+    series = _polynomial(_STIRLING_SLOPES, inverse * inverse) * inverse
+    return log(z) + (series - 0.5) * inverse - slope / product
+
+
+@numba.njit(fastmath={"reassoc", "contract"}, forceinline=True)
+def accumulate(total: float, term: float) -> float:
+    """Add a term to a sum that may be reordered, which is what lets it be vectorised."""
+    return total + term
+
+
+@internal
+def dot(a: Floats, b: Floats) -> float:
+    """Return the sum of products over the length of ``a``."""
+    total = 0.0
+    for i in range(a.size):
+        total = accumulate(total, a[i] * b[i])
+    return total
 
 
 @inlined
@@ -140,8 +210,8 @@ def stirling_error(x: float) -> tuple[float, float]:
         product_slope = product_slope * shifted + product
         product *= shifted
     inverse = 1.0 / shifted
-    value = inverse * _horner(_STIRLING_SERIES, inverse * inverse)
-    slope = inverse * _horner(_STIRLING_SLOPES, inverse * inverse)
+    value = inverse * _polynomial(_STIRLING_SERIES, inverse * inverse)
+    slope = inverse * _polynomial(_STIRLING_SLOPES, inverse * inverse)
     if shifted == x:
         return value, slope
     steps, log_growth = np.rint(shifted - x), math.log(shifted / x)

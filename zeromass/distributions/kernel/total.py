@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from zeromass.distributions.kernel.compiler import Entry, Floats, inlined, internal
 from zeromass.distributions.kernel.density import DENSITY, GRADIENT
-from zeromass.distributions.kernel.elementary import exp_remainders
+from zeromass.distributions.kernel.elementary import dot, exp_remainders
 from zeromass.distributions.kernel.table import N_NODES, NODES, TO_CHEBYSHEV, panel_width
 
 _density = DENSITY.external
@@ -67,23 +67,16 @@ def _piece(packed: Floats, number: int) -> Floats:
     return packed[int(packed[number]) : int(packed[number + 1])]
 
 
-# Free to reorder its sum, which is what lets it be vectorised.
-@numba.njit(fastmath={"reassoc", "contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def _dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for i in range(a.size):
-        total += a[i] * b[i]
-    return total
-
-
 @internal
-def _tilt(log_mu: Floats, log_phi: float, p: float, packed: Floats, out: Floats) -> float:
+def _tilt(
+    log_mu: Floats, log_phi: float, p: float, packed: Floats, by_mu: Floats, out: Floats
+) -> float:
     """Write the change from the reference mean to each cell's own; return its size."""
     a, b = 2.0 - p, p - 1.0
     over_a, over_b = 1.0 / a, 1.0 / b
     log_reference = math.log(_piece(packed, 0)[0])
     scale = math.exp(a * log_reference - log_phi)
-    sums, counts, by_mu = _piece(packed, 4), _piece(packed, 5), out[3:]
+    sums, counts = _piece(packed, 4), _piece(packed, 5)
     work = np.empty((4, 256))
     amounts, events, by_b, by_a = work[0], work[1], work[2], work[3]
     value, by_p, size = 0.0, 0.0, 0.0
@@ -98,10 +91,10 @@ def _tilt(log_mu: Floats, log_phi: float, p: float, packed: Floats, out: Floats)
             by_a[i], by_b[i] = rise * events[i] - rise2, fall * amounts[i] - fall2
         for i in range(stop - start):
             slopes[i] = scale * (ys[i] * (amounts[i] + 1.0) - ns[i] * (events[i] + 1.0))
-        amount, event = _dot(ys, amounts) * over_b, _dot(ns, events) * over_a
+        amount, event = dot(ys, amounts) * over_b, dot(ns, events) * over_a
         value -= scale * (amount + event)
         size += scale * (abs(amount) + abs(event))
-        by_p += scale * (_dot(ns, by_a) * over_a**2 - _dot(ys, by_b) * over_b**2)
+        by_p += scale * (dot(ns, by_a) * over_a**2 - dot(ys, by_b) * over_b**2)
     out[0], out[1], out[2] = value, -value, by_p - log_reference * value
     return size
 
@@ -116,46 +109,53 @@ def _rows(y: Floats, mu: Floats, log_phi: float, p: float) -> Floats:
 
 
 @internal
-def _collapsed(log_mu: Floats, log_phi: float, p: float, packed: Floats, out: Floats) -> bool:
-    size = _tilt(log_mu, log_phi, p, packed, out)
+def _collapsed(
+    log_mu: Floats, log_phi: float, p: float, packed: Floats, by_mu: Floats, out: Floats
+) -> bool:
+    size = _tilt(log_mu, log_phi, p, packed, by_mu, out)
     for level in range(_LEVELS + 1):
         if level < _LEVELS and (2.0 - p) * 0.5**level > 2.0 * panel_width(p):
             continue  # Ripples finer than the nodes could pass the check unseen.
         weights, panels = _piece(packed, 7 + 3 * level), _piece(packed, 8 + 3 * level)
         terms = _rows(_piece(packed, 6 + 3 * level), _piece(packed, 0), log_phi, p)
-        at_reference = _dot(weights, terms[0])
+        at_reference = dot(weights, terms[0])
         allowed = max(_ABSOLUTE_ERROR, _RELATIVE_ERROR * abs(out[0] + at_reference))
         if not 1e-15 * (size + abs(at_reference)) < allowed:
             return False  # The tilt cancels most of the sum.
         error = 0.0
         for panel in range(panels.size):
-            error += panels[panel] * abs(_dot(TO_CHEBYSHEV[-1], terms[0, panel * N_NODES :]))
+            error += panels[panel] * abs(dot(TO_CHEBYSHEV[-1], terms[0, panel * N_NODES :]))
         if error < allowed:
             out[0] += at_reference
-            out[1] += _dot(weights, terms[2])
-            out[2] += _dot(weights, terms[3])
+            out[1] += dot(weights, terms[2])
+            out[2] += dot(weights, terms[3])
             return True
     return False
 
 
 def _total(
-    mode: int, log_mu: Any, n: int, scalars: Any, n_scalars: int, data: Any, size: int, out: Any
+    n: int, work: Any, block: int, scalars: Any, n_scalars: int, data: Any, stride: int, sums: Any
 ) -> int:
-    """Write the sum, its derivatives in log phi and p, and those in each log mu."""
-    means, packed = numba.carray(log_mu, n), numba.carray(data, size)
-    result = numba.carray(out, n + 3)
-    if _collapsed(means, scalars[0], scalars[1], packed, result):
+    """Write the sum and its derivatives in log phi and p, and replace each log mu by its own.
+
+    The last of the three vectors in ``work`` is log mu; the one before is free.
+    """
+    vectors, out = numba.carray(work, (3, block)), numba.carray(sums, 3)
+    packed = numba.carray(data, int(data[int(data[0]) - 1]))
+    log_mu, by_mu = vectors[1], vectors[2]
+    for i in range(n):
+        log_mu[i] = by_mu[i]
+    if _collapsed(log_mu, scalars[0], scalars[1], packed, by_mu, out):
         return 1
     y, weights, cell = _piece(packed, 1), _piece(packed, 2), _piece(packed, 3)
     mu = np.empty(y.size)
     for i in range(y.size):
-        mu[i] = math.exp(means[int(cell[i])])
+        mu[i] = math.exp(log_mu[int(cell[i])])
     terms = _rows(y, mu, scalars[0], scalars[1])
-    result[:] = 0.0
-    for position, part in enumerate((0, 2, 3)):
-        result[position] = _dot(weights, terms[part])
+    out[0], out[1], out[2] = dot(weights, terms[0]), dot(weights, terms[2]), dot(weights, terms[3])
+    by_mu[:] = 0.0
     for i in range(y.size):
-        result[3 + int(cell[i])] += weights[i] * terms[1, i]
+        by_mu[int(cell[i])] += weights[i] * terms[1, i]
     return 1
 
 

@@ -8,8 +8,8 @@ import numba
 import numpy as np
 from numba import types
 
-from zeromass.regression.compilation import LogPosterior
-from zeromass.regression.pointers import call_log_posterior, pointer
+from zeromass.distributions.kernel.pointers import address_of, call_for_value, pointer
+from zeromass.regression.sampler.compilation import LogPosterior
 
 _DOUBLES = types.CPointer(types.float64)
 # nutpie takes a positive status as a divergence, from which it recovers.
@@ -24,7 +24,7 @@ def _evaluate(size: int, point: Any, gradient: Any, value: Any, addresses: Any) 
     for axis in range(size):
         for i in range(size):
             position[i] += point[axis] * axes[axis, i]
-    value[0] = call_log_posterior(table[0], position.ctypes.data, slopes.ctypes.data, table[1])
+    value[0] = call_for_value(table[0], (address_of(position), address_of(slopes), table[1]))
     check = value[0] + position[0]  # Also keeps ``position`` alive during the call.
     for axis in range(size):
         total = 0.0

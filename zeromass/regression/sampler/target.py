@@ -13,9 +13,11 @@ from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.evaluation import numpy_function
-from zeromass.regression.compilation import LogPosterior, compile_log_posterior
 from zeromass.regression.parameters import ParameterGraph
-from zeromass.regression.reduction import total_log_likelihood
+from zeromass.regression.sampler.compilation import LogPosterior, compile_log_posterior
+from zeromass.regression.sampler.engine import LogLikelihood, Program
+from zeromass.regression.sampler.layout import Layout
+from zeromass.regression.sampler.reduction import build_program
 from zeromass.regression.specification import Specification
 
 
@@ -32,13 +34,17 @@ class Target:
     steps: np.ndarray
     _model: pm.Model
     _graph: ParameterGraph
+    _program: Program  # The compiled code reads its memory.
 
     @classmethod
     def build(cls, spec: Specification, on_compile: Callable[[], None]) -> "Target":
         """Build the graph, and find or make its machine code."""
         with pm.Model(model=None) as model:
             graph = ParameterGraph(spec, _as_shared)
-            pm.Potential("likelihood", total_log_likelihood(graph))
+            layout = Layout(graph)
+            program = build_program(layout)
+            address = _as_shared(program.table.ctypes.data)
+            pm.Potential("likelihood", LogLikelihood()(layout.vector, address))
         starts, steps = [], []
         for variable in model.free_RVs:
             start, step = graph.starts[variable]
@@ -50,7 +56,9 @@ class Target:
         shapes = [array.shape for array in arrays]
         compiled = compile_log_posterior(model.logp(), model.value_vars, shapes, on_compile)
         start = np.concatenate([array.ravel() for array in arrays])
-        return cls(compiled, start, np.repeat(steps, [a.size for a in arrays]), model, graph)
+        return cls(
+            compiled, start, np.repeat(steps, [a.size for a in arrays]), model, graph, program
+        )
 
     def report(self, positions: np.ndarray) -> xr.Dataset:
         """Return the posterior variables for positions of shape (chain, draw, coordinate)."""

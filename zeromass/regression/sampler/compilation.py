@@ -5,6 +5,7 @@ code is found again, in memory or on disk, for other data and for other formulas
 kind, with no graph to rewrite and nothing for LLVM to do.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -22,11 +23,10 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 from zeromass.distributions.kernel.compiler import SOURCE_HASH
+from zeromass.distributions.kernel.pointers import pointer
 from zeromass.distributions.ops import KernelOp
-from zeromass.regression.pointers import pointer
 
 # Takes the addresses of the position, the gradient and the table; returns the log posterior.
 SIGNATURE = types.float64(types.int64, types.int64, types.int64)
@@ -71,7 +71,7 @@ def compile_log_posterior(
     """Return ``logp`` as a function of its value variables, laid end to end."""
     logp, data = _separate_data(logp)
     inputs = [*values, *data]
-    offsets = np.cumsum([0, *map(np.prod, shapes)], dtype=np.int64)
+    offsets = np.cumsum([0, *map(math.prod, shapes)])
     places = [(8 * offset, *shape) for offset, shape in zip(offsets, shapes, strict=False)]
     places += [(array.ctypes.data, *array.shape) for array in data.values()]
     table = np.array([number for place in places for number in place], dtype=np.int64)
@@ -93,27 +93,11 @@ def compile_log_posterior(
 
 
 def _separate_data(logp: TensorVariable) -> tuple[TensorVariable, dict[Any, np.ndarray]]:
-    """Make inputs of the data, and of what is computed from the data alone, such as log y."""
-    roots = list(graph_inputs([logp]))
-    known = {
-        root: root.get_value(borrow=True) for root in roots if isinstance(root, SharedVariable)
-    }
-    constants = {root: root.data for root in roots if isinstance(root, Constant)}
-    needed: dict[Variable, None] = {}
-    for node in toposort([logp]):
-        given = constants | {item: known[item] for item in node.inputs if item in known}
-        if isinstance(node.op, Elemwise | DimShuffle) and all(
-            item in given for item in node.inputs
-        ):
-            storage: list[list[Any]] = [[None] for _ in node.outputs]
-            node.op.perform(node, [np.asarray(given[item]) for item in node.inputs], storage)
-            results = known if any(item in known for item in node.inputs) else constants
-            results |= {output: cell[0] for output, cell in zip(node.outputs, storage, strict=True)}
-        else:
-            needed |= {item: None for item in node.inputs if item in known}
-    inputs = {variable: variable.type() for variable in needed}
-    arrays = {inputs[variable]: np.asarray(known[variable], order="C") for variable in needed}
-    return graph_replace(logp, inputs, strict=False), arrays
+    """Make inputs of the graph's shared variables."""
+    shared = [root for root in graph_inputs([logp]) if isinstance(root, SharedVariable)]
+    inputs = {variable: variable.type() for variable in shared}
+    arrays = {inputs[variable]: variable.get_value(borrow=True) for variable in shared}
+    return graph_replace(logp, inputs), arrays
 
 
 def _fingerprint(inputs: Sequence[Variable], logp: Variable, source: str) -> str | None:

@@ -10,7 +10,7 @@ import xarray as xr
 from numba import types
 from nutpie.compile_pymc import CompiledPyMCModel
 
-from zeromass.regression.coordinates import Coordinates, compiled_evaluation
+from zeromass.regression.sampler.coordinates import Coordinates, compiled_evaluation
 
 
 def _store(size: int, stored: int, point: Any, out: Any, addresses: Any) -> int:

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from zeromass.errors import ModelError
-from zeromass.regression.coordinates import Coordinates
-from zeromass.regression.target import Target
+from zeromass.regression.sampler.coordinates import Coordinates
+from zeromass.regression.sampler.target import Target
 
 _ROUNDS = 12
 

@@ -1,0 +1,201 @@
+"""Evaluate a list of terms and its gradient, in one pass over each block of rows.
+
+The terms reach the compiled code as a table of addresses. So the PyTensor graph holds one Op
+whatever the likelihood, and is compiled once for all of them.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import grad_undefined
+from pytensor.graph import Apply, Variable
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+
+from zeromass.distributions.kernel.compiler import SOURCE_HASH, Entry, Floats, inlined, internal
+from zeromass.distributions.kernel.elementary import dot
+from zeromass.distributions.kernel.pointers import address_of, call_for_status, floats, pointer
+from zeromass.distributions.lowering import PREDICTORS, VALUES, WEIGHTS
+from zeromass.distributions.ops import KernelOp
+from zeromass.regression.sampler.terms import Term
+
+_COLUMN = np.dtype([(name, np.int64) for name in ("predictor", "slot", "values", "codes")])
+_TERM = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "kernel block n_rows weights data targets n_predictors columns n_columns scalars "
+            "n_scalars"
+        ).split()
+    ]
+)
+
+
+class Program:
+    """Terms laid out for the engine. It owns the memory that ``table`` points to.
+
+    The parameters are followed by a slot that holds 1, for offsets, and then by ``n_sums``
+    slots that terms can add to.
+    """
+
+    def __init__(self, terms: Sequence[Term], n_sums: int) -> None:
+        self._kept: list[Any] = [term.kernel for term in terms]
+        records = np.array([self._record(term) for term in terms], _TERM)
+        self.table = np.array([self._address(records, _TERM), len(terms), n_sums], np.int64)
+
+    def _address(self, values: Any, dtype: Any = np.float64) -> int:
+        if values is None:
+            return 0
+        self._kept.append(np.ascontiguousarray(values, dtype))
+        return self._kept[-1].ctypes.data
+
+    def _record(self, term: Term) -> tuple[int, ...]:
+        columns = [
+            (number, c.slot, self._address(c.values), self._address(c.codes, np.uint32))
+            for number, predictor in enumerate(term.predictors)
+            for c in predictor
+        ]
+        return (
+            *(term.kernel.address, term.block, len(term.weights), self._address(term.weights)),
+            *(self._address(term.data), self._address(term.targets, np.uint32)),
+            *(len(term.predictors), self._address(np.array(columns, _COLUMN), _COLUMN)),
+            *(len(columns), self._address(term.scalars, np.int64), len(term.scalars)),
+        )
+
+
+@inlined
+def _codes(address: int, start: int, count: int) -> np.ndarray:
+    return numba.carray(pointer(address + 4 * start), count, np.uint32)
+
+
+@internal
+def _add_column(column: Any, parameters: Floats, start: int, predictor: Floats) -> None:
+    count, own = predictor.size, parameters[column["slot"] :]
+    values, codes = (
+        floats(column["values"] + 8 * start, count),
+        _codes(column["codes"], start, count),
+    )
+    coefficient = own[0]
+    if column["codes"] == 0 and column["values"] == 0:
+        for i in range(count):
+            predictor[i] += coefficient
+    elif column["codes"] == 0:
+        for i in range(count):
+            predictor[i] += coefficient * values[i]
+    else:
+        scaled = column["values"] != 0
+        for i in range(count):
+            predictor[i] += own[codes[i]] * (values[i] if scaled else 1.0)
+
+
+@internal
+def _pull_column(column: Any, gradient: Floats, start: int, slopes: Floats, ones: Floats) -> None:
+    count, own = slopes.size, gradient[column["slot"] :]
+    values = floats(column["values"] + 8 * start, count) if column["values"] else ones
+    if column["codes"] == 0:
+        own[0] += dot(slopes, values)
+        return
+    codes = _codes(column["codes"], start, count)
+    for i in range(count):
+        own[codes[i]] += slopes[i] * values[i]
+
+
+@internal
+def _run(term: Any, parameters: Floats, gradient: Floats, backward: bool) -> float:
+    """Evaluate one term. One with targets runs forward to fill them, and backward from them."""
+    block, n_rows, routed = term["block"], term["n_rows"], term["targets"] != 0
+    columns = numba.carray(pointer(term["columns"]), term["n_columns"], _COLUMN)
+    slots = numba.carray(pointer(term["scalars"]), term["n_scalars"], np.int64)
+    work = np.empty((PREDICTORS + term["n_predictors"], block))
+    ones, scalars = np.ones(min(block, n_rows)), np.empty(slots.size)
+    sums = np.zeros(1 + slots.size)
+    for k in range(slots.size):
+        scalars[k] = parameters[slots[k]]
+    for start in range(0, n_rows, block):
+        count = min(block, n_rows - start)
+        weights, given = work[WEIGHTS], floats(term["weights"] + 8 * start, count)
+        targets = _codes(term["targets"], start, count)
+        for i in range(count):
+            weights[i] = given[i] * (gradient[targets[i]] if routed and backward else 1.0)
+        for row in range(PREDICTORS, len(work)):
+            predictor = work[row]
+            for i in range(count):
+                predictor[i] = 0.0
+        for column in columns:
+            _add_column(column, parameters, start, work[PREDICTORS + column["predictor"], :count])
+        data = term["data"] + 8 * start
+        arguments = count, address_of(work), block, address_of(scalars), slots.size, data, n_rows
+        if not call_for_status(term["kernel"], (*arguments, address_of(sums))):
+            raise MemoryError
+        if not backward:
+            for i in range(count):
+                parameters[targets[i]] += given[i] * work[VALUES, i]
+            continue
+        for column in columns:
+            _pull_column(
+                column, gradient, start, work[PREDICTORS + column["predictor"], :count], ones
+            )
+    for k in range(slots.size * backward):
+        gradient[slots[k]] += sums[1 + k]
+    return 0.0 if routed else sums[0]
+
+
+def _evaluate(address: int, given: Any, size: int, out: Any) -> int:
+    """Write the log-likelihood and then its gradient."""
+    table = numba.carray(pointer(address), 3, np.int64)
+    terms = numba.carray(pointer(table[0]), table[1], _TERM)
+    parameters, gradient = np.zeros(size + 1 + table[2]), np.zeros(size + 1 + table[2])
+    for k in range(size):
+        parameters[k] = given[k]
+    parameters[size] = 1.0
+    out[0] = 0.0
+    # Sums are filled, then read by the plain terms, and then pass their gradient back.
+    for stage in range(3):
+        for term in terms:
+            if (term["targets"] == 0) == (stage == 1):
+                out[0] += _run(term, parameters, gradient, stage > 0)
+    for k in range(size):
+        out[1 + k] = gradient[k]
+    return 1
+
+
+_ENGINE = Entry(_evaluate, n_arrays=1)
+
+
+class LogLikelihood(KernelOp):
+    """A ``Program``'s sum, from the parameters and the address of its table."""
+
+    __props__ = ()
+    default_output = 0
+    entry = _ENGINE
+
+    def make_node(self, parameters: Any, address: Any) -> Apply:
+        """Return the sum, and a vector that holds the sum and then its gradient."""
+        return Apply(self, [parameters, address], [pt.dscalar(), pt.dvector()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
+        """Evaluate it from Python."""
+        out = np.empty(inputs[0].size + 1)
+        _ENGINE(int(inputs[1]), [inputs[0]], out)
+        output_storage[0][0], output_storage[1][0] = np.array(out[0]), out
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        """Return the gradient that the evaluation already gave."""
+        return [cotangents[0] * outputs[1][1:], grad_undefined(self, 1, inputs[1])]
+
+
+@register_funcify_and_cache_key(LogLikelihood)
+def _to_numba(op: LogLikelihood, **kwargs: Any) -> tuple[Any, str]:
+    _ENGINE.load()
+    call = _ENGINE.external
+
+    @numba_njit
+    def log_likelihood(parameters: Any, address: Any) -> Any:
+        given, out = parameters.ravel(), np.empty(parameters.size + 1)
+        if not call(address.item(), given.ctypes, given.size, out.ctypes):
+            raise MemoryError
+        return np.array(out[0]), out
+
+    return log_likelihood, f"zeromass_engine_{SOURCE_HASH}"
