@@ -1,13 +1,15 @@
 """Bayesian models for data with many exact zeros."""
 
 from zeromass import datasets, families, priors, stats
+from zeromass.checks.request import check
 from zeromass.checks.result import Check
+from zeromass.checks.screen import screen
 from zeromass.comparison.compare import compare
 from zeromass.distributions import Tweedie
 from zeromass.errors import DataError, FitWarning, FormulaError, ModelError, ZeromassError
 from zeromass.regression.fit import Fit
 from zeromass.regression.model import Model
-from zeromass.zeros import Hurdle
+from zeromass.zeros import GroupState, Hurdle, Inflated
 
 __version__ = "0.1.0"
 
@@ -17,14 +19,18 @@ __all__ = [
     "Fit",
     "FitWarning",
     "FormulaError",
+    "GroupState",
     "Hurdle",
+    "Inflated",
     "Model",
     "ModelError",
     "Tweedie",
     "ZeromassError",
+    "check",
     "compare",
     "datasets",
     "families",
     "priors",
+    "screen",
     "stats",
 ]

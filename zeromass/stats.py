@@ -142,6 +142,13 @@ class tweedie:
         rng = np.random.default_rng(random_state)
         return draw_array(rng, self.mu, self.phi, self.p, size)[()]
 
+    def rvs_if_positive(
+        self, size: int | tuple[int, ...] | None = None, random_state: Any = None
+    ) -> Floats:
+        """Draw values given that they are above 0."""
+        rng = np.random.default_rng(random_state)
+        return draw_array(rng, self.mu, self.phi, self.p, size, positive=True)[()]
+
     def mean(self) -> Floats:
         """Return E[Y]."""
         return self._where_valid(self.mu)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zeromass.design.frames import is_missing, read_labels, require_columns
+from zeromass.design.frames import is_missing, read_labels
 from zeromass.errors import ModelError
 
 _MOST_NUMERIC_LEVELS = 12
@@ -25,16 +25,6 @@ class Cells:
     def take(self, rows: Any) -> "Cells":
         """Return the cells of some rows."""
         return replace(self, codes=self.codes[rows])
-
-
-def cells_by(frame: pd.DataFrame, by: Any) -> list[Cells]:
-    """Return the cell of all rows, then the cells of each column in ``by``."""
-    names = [] if by is None else [by] if isinstance(by, str) else by
-    if not isinstance(names, list | tuple):
-        raise ModelError(f"by= takes a column's name or a list of them, not a {type(by).__name__}.")
-    require_columns(frame, names, "by=")
-    pooled = Cells(None, [""], np.zeros(len(frame), np.intp))
-    return [pooled, *(cells_of(frame[name]) for name in dict.fromkeys(names))]
 
 
 def cells_of(column: pd.Series) -> Cells:

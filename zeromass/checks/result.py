@@ -1,15 +1,20 @@
 """The result of a check: its table, verdict and plot."""
 
+from collections.abc import Iterable
+from html import escape
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from zeromass.checks.statistics import Statistic
-from zeromass.checks.verdict import failures, word_verdict
+from zeromass.checks.statistics import Statistics
+from zeromass.checks.verdict import Subject, failures, word_verdict
+from zeromass.errors import check_probability
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
+
+_FORMATS = {"float_format": "{:.5g}".format, "formatters": {"p_value": "{:.4f}".format}}
 
 
 def _row(observed: float, replicates: np.ndarray, prob: float) -> list[float]:
@@ -35,42 +40,60 @@ class Check:
     failed : list of str
         The statistics that the model does not reproduce, allowing for how many there are.
     verdict : str
-        The same in words.
+        The same in words, with what to try.
     replicates : DataFrame
         A row for each replicate, and a column for each statistic.
     """
 
     def __init__(
         self,
-        observed: dict[Statistic, np.ndarray],
-        replicated: dict[Statistic, np.ndarray],
+        y: np.ndarray,
+        replicates: Iterable[np.ndarray],
+        statistics: Statistics,
+        subject: Subject,
         prob: float,
-        title: str,
     ) -> None:
-        self.statistics, self.prob, self.title = list(observed), prob, title
-        names = [str(statistic) for statistic in observed]
-        self.replicates = pd.DataFrame(dict(zip(names, replicated.values(), strict=True)))
+        check_probability("prob", prob)
+        with np.errstate(over="ignore", invalid="ignore"):  # A wide prior gives huge values.
+            observed, chunks = statistics(y[None]), [statistics(chunk) for chunk in replicates]
+            self.replicates = pd.DataFrame(
+                {str(key): np.concatenate([chunk[key] for chunk in chunks]) for key in observed},
+                dtype=float,
+            )
+            rows = [
+                _row(float(v[0]), self.replicates[str(key)].to_numpy(), prob)
+                for key, v in observed.items()
+            ]
+        self.statistics, self.subject, self.prob = list(observed), subject, prob
         self.table = pd.DataFrame(
-            [_row(observed[key].item(), replicated[key], prob) for key in observed],
-            index=pd.Index(names, name="statistic"),
+            rows,
+            index=self.replicates.columns.rename("statistic"),
             columns=["observed", "expected", "lower", "upper", "p_value"],
         )
         self.failed = failures(self.table, self.replicates)
-        self.verdict = word_verdict(self.statistics, self.table, self.failed)
+        self.verdict = word_verdict(self.statistics, self.table, self.failed, subject)
 
     @property
     def passed(self) -> bool:
         """Whether no statistic failed."""
         return not self.failed
 
+    @property
+    def heading(self) -> str:
+        """What was checked, and how the replicates were drawn."""
+        subject = self.subject
+        grouped = f", by groups of {subject.group}" if subject.group else ""
+        return (
+            f"{subject.heading}{grouped}: {len(self.replicates):,} replicates"
+            f"{subject.replicates and ', ' + subject.replicates}, {self.prob:.0%} intervals"
+        )
+
     def __repr__(self) -> str:
-        head = (
-            f"Check of {self.title}: {len(self.replicates):,} replicates, {self.prob:.0%} intervals"
-        )
-        table = self.table.rename_axis(None).to_string(
-            float_format="{:.5g}".format, formatters={"p_value": "{:.4f}".format}
-        )
-        return f"{head}\n\n{table}\n\n{self.verdict}"
+        return f"{self.heading}\n\n{self.table.rename_axis(None).to_string(**_FORMATS)}\n\n{self.verdict}"
+
+    def _repr_html_(self) -> str:
+        verdict = f'<p style="white-space: pre-line">{escape(self.verdict)}</p>'
+        return f"<p>{escape(self.heading)}</p>{self.table.rename_axis(None).to_html(**_FORMATS)}{verdict}"
 
     def plot(self, figure: "Figure | SubFigure | None" = None) -> "Figure | SubFigure":
         """Draw each statistic against its replicates.
@@ -80,6 +103,6 @@ class Check:
         figure : matplotlib Figure or SubFigure, optional
             Where to draw. By default, a new figure.
         """
-        from zeromass.checks.plots import plot_check  # Matplotlib is slow to import.
+        from zeromass.checks.plots.panel import plot_check  # Matplotlib is slow to import.
 
         return plot_check(self, figure)

@@ -1,10 +1,10 @@
 """Which statistics failed, and what that means."""
 
-import textwrap
+from dataclasses import dataclass
 
 import pandas as pd
 
-from zeromass.checks.statistics import Statistic
+from zeromass.checks.statistics import HISTOGRAM, Statistic
 
 FALSE_ALARM_RATE = 0.05
 _MOST_SHOWN = 6
@@ -13,57 +13,148 @@ _FINDINGS = {
     "zeros": ("more zeros", "fewer zeros"),
     "positive_mean": ("larger positives", "smaller positives"),
     "positive_variance": ("more varied positives", "less varied positives"),
+    "positive_q90": (
+        "a higher 90th percentile of the positives",
+        "a lower 90th percentile of the positives",
+    ),
+    "positive_q99": (
+        "a higher 99th percentile of the positives",
+        "a lower 99th percentile of the positives",
+    ),
+    "positive_max": ("a larger maximum", "a smaller maximum"),
+    "all_zero_groups": ("more all-zero groups", "fewer all-zero groups"),
+    "any_positive_groups": ("more groups with a positive", "fewer groups with a positive"),
+    "one_positive_groups": (
+        "more groups with exactly one positive",
+        "fewer groups with exactly one positive",
+    ),
+    "zero_covariance": (
+        "zeros that cluster more within groups",
+        "zeros that cluster less within groups",
+    ),
+    HISTOGRAM: ("more groups", "fewer groups"),
 }
+# It mirrors all_zero_groups, so it is no further chance of a false alarm.
+_MIRROR = "any_positive_groups"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is being checked, as far as the verdict needs to know.
+
+    Attributes
+    ----------
+    replicates
+        How group states and effects were drawn, in words.
+    has
+        What the model already has: ``hurdle``, ``inflation``, and for the checked grouping
+        ``state``, ``propensity`` and ``intercept``. Also ``counts`` and ``dispersion``.
+    """
+
+    title: str
+    group: str | None = None
+    replicates: str = ""
+    has: frozenset[str] = frozenset()
+    prior: bool = False
+
+    @property
+    def heading(self) -> str:
+        """The check's name."""
+        return f"{'Prior check' if self.prior else 'Check'} of {self.title}"
 
 
 def failures(table: pd.DataFrame, replicates: pd.DataFrame) -> list[str]:
     """Return the statistics that fail, by Holm's method, most extreme first."""
-    p_values = table["p_value"].dropna().sort_values(kind="stable")
+    p_values = table["p_value"].drop(_MIRROR, errors="ignore").dropna().sort_values(kind="stable")
     failed = []
     for rank, (name, p_value) in enumerate(p_values.items()):
         # With many statistics no p-value can be small enough. Lying outside every replicate,
         # by a margin, is then the evidence.
-        values = replicates[name].dropna()
-        outside = max(
-            table.at[name, "observed"] - values.max(), values.min() - table.at[name, "observed"]
-        )
-        remote = len(values) >= 100 and outside > values.std()
+        values, observed = replicates[name].dropna(), table.at[name, "observed"]
+        outside = max(observed - values.max(), values.min() - observed)
+        remote = len(values) >= 100 and outside > 0 and outside > values.std() > 0
         if p_value <= FALSE_ALARM_RATE / (len(p_values) - rank) or remote:
             failed.append(str(name))
     return failed
 
 
 def _finding(statistic: Statistic, row: pd.Series) -> str:
-    finding = _FINDINGS[statistic.kind][int(row["observed"] < row["expected"])]
+    words = _FINDINGS.get(
+        statistic.kind, (f"a higher {statistic.kind}", f"a lower {statistic.kind}")
+    )
     where = "" if statistic.column is None else f" where {statistic.column} is {statistic.cell}"
-    return f"- {finding}{where}: {row['observed']:.5g} against {row['expected']:.5g} expected"
+    if statistic.kind == HISTOGRAM:
+        where = f" with {statistic.cell} zeros"
+    finding = words[int(row["observed"] < row["lower"])]
+    return f"- {finding}{where}: {row['observed']:.5g} against {row['expected']:.4g} expected"
 
 
-def _advice(failed: list[Statistic]) -> list[str]:
+def _advice(failed: list[Statistic], table: pd.DataFrame, subject: Subject) -> list[str]:
+    if subject.prior:
+        return [
+            "These priors make the data implausible. Widen or move them, and check their units."
+        ]
+    has, group = subject.has, subject.group
     pooled = {statistic.kind for statistic in failed if statistic.column is None}
     advice = []
     if "zeros" in pooled:
-        advice.append("Give the zeros a process of their own, with zeros=zm.Hurdle().")
-    if pooled & {"positive_mean", "positive_variance"}:
-        advice.append("For the positives, try a dispersion formula or another family.")
+        excess = table.at["zeros", "observed"] > table.at["zeros", "expected"]
+        options = {
+            "zeros=zm.Inflated()": excess and "inflation" not in has,
+            "zeros=zm.Hurdle()": "hurdle" not in has,
+        }
+        offered = " or ".join(option for option, new in options.items() if new)
+        advice.append(
+            f"For the number of zeros, try {offered or 'other terms in the zero formula'}."
+        )
+    if any("group" in kind or kind == "zero_covariance" for kind in pooled):
+        levels = {
+            "state": f"a group state, zm.GroupState(group={group!r})",
+            "propensity": f'a group propensity, zm.Inflated("~ (1 | {group})")',
+            "intercept": f"a random intercept, (1 | {group})",
+        }
+        offered = "; or ".join(text for name, text in levels.items() if name not in has)
+        advice.append(
+            f"For the pattern of zeros within {group}, try {offered or 'covariates of the groups'}."
+        )
+    if any(kind.startswith("positive_") for kind in pooled):
+        other = (
+            'a hurdle with family="gamma" or "lognormal"'
+            if "hurdle" not in has
+            else "another family"
+        )
+        if "counts" in has:
+            other = "a group effect" if "dispersion" in has else 'family="negative_binomial"'
+        advice.append(
+            f"For the positives, try {'a dispersion formula or ' * ('dispersion' in has)}{other}."
+        )
     for column in dict.fromkeys(s.column for s in failed if s.column and s.kind not in pooled):
-        advice.append(f"Let {column} act on the mean, on the dispersion or on a hurdle's zeros.")
+        kinds = {s.kind for s in failed if s.column == column}
+        places = {
+            "zeros": "a hurdle's zero",
+            "positive_mean": "the mean",
+            "positive_variance": "the dispersion",
+        }
+        where = " and ".join(text for kind, text in places.items() if kind in kinds)
+        advice.append(f"The fit varies with {column}: try a term for it in {where} formula.")
     return advice
 
 
-def word_verdict(statistics: list[Statistic], table: pd.DataFrame, failed: list[str]) -> str:
+def word_verdict(
+    statistics: list[Statistic], table: pd.DataFrame, failed: list[str], subject: Subject
+) -> str:
     """Say what failed and what to try."""
-    count = int(table["p_value"].notna().sum())
+    count = int(table["p_value"].drop(_MIRROR, errors="ignore").notna().sum())
     if not failed:
-        return textwrap.fill(
-            f"None of the {count} statistics conflicts with the model. That does not show that the "
-            "model is right: others may fit as well.",
-            100,
+        return (
+            f"None of the {count} statistics conflicts with the {'priors' if subject.prior else 'model'}.\n"
+            "That does not show that the model or its mechanism is right: others may fit as well."
         )
     by_name = {str(statistic): statistic for statistic in statistics}
-    lines = [f"The model fails {len(failed)} of {count} statistics. The data have"]
+    lines = [
+        f"The model fails {len(failed)} of {count} statistics, allowing for their number. The data have"
+    ]
     lines += [_finding(by_name[name], table.loc[name]) for name in failed[:_MOST_SHOWN]]
     if len(failed) > _MOST_SHOWN:
         lines.append(f"- and {len(failed) - _MOST_SHOWN} more, listed in .failed")
-    advice = " ".join(_advice([by_name[name] for name in failed]))
-    return "\n".join([*lines, textwrap.fill(advice, 100)])
+    return "\n".join([*lines, *_advice([by_name[name] for name in failed], table, subject)])

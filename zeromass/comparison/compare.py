@@ -1,15 +1,25 @@
 """Rank models by how well they predict held-out data."""
 
+import textwrap
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Protocol, runtime_checkable
+from html import escape
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 import arviz_stats as azs
 import numpy as np
 import pandas as pd
+from scipy.stats import norm
 
-from zeromass.comparison.scores import Observations
+from zeromass.checks.result import Check
+from zeromass.comparison.scores import KFold, LeaveOneOut, Observations
 from zeromass.errors import ModelError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Below this, a difference in elpd is small, and its standard error unreliable (Sivula et al.).
+_SMALL_DIFFERENCE = 4
 
 
 @runtime_checkable
@@ -17,47 +27,136 @@ class Scorable(Protocol):
     """What ``compare`` needs of a fit."""
 
     @property
-    def observations(self) -> Observations:
-        """What its scores are scores of."""
+    def group(self) -> str | None:
+        """The model's own grouping."""
 
-    def loo(self) -> azs.ELPDData:
+    def observations(self, leave_out: str | None) -> Observations:
+        """Return what its scores would be scores of."""
+
+    def loo(self, leave_out: str | None) -> LeaveOneOut:
         """Return its leave-one-out scores."""
 
+    def check(self, group: Any) -> Check:
+        """Return its posterior predictive check."""
 
-def compare(fits: Mapping[str, Scorable]) -> pd.DataFrame:
-    """Compare fits of the same data by leave-one-out cross-validation.
+
+class Comparison(pd.DataFrame):
+    """ArviZ's table of models, best first, with a ``verdict`` in words and a plot."""
+
+    _metadata: ClassVar[list[str]] = ["verdict"]
+
+    def __repr__(self) -> str:
+        table = self.to_string(float_format="{:.2f}".format, na_rep="")
+        return f"{table}\n\n{textwrap.fill(self.verdict, 100)}"
+
+    def _repr_html_(self) -> str:
+        table = self.to_html(float_format="{:.2f}".format, na_rep="")
+        return f"{table}<p>{escape(self.verdict)}</p>"
+
+    def plot(self) -> "Figure":
+        """Draw each model's distance from the best, with two standard errors."""
+        from zeromass.checks.plots.comparison import (
+            plot_comparison,  # Matplotlib is slow to import.
+        )
+
+        return plot_comparison(self)
+
+
+def compare(
+    fits: Mapping[str, Scorable | LeaveOneOut | KFold], leave_out: str | None = None
+) -> Comparison:
+    """Compare fits of the same data by cross-validation.
 
     Parameters
     ----------
     fits : dict
-        Two or more fits, by name.
+        Two or more fits by name, or results of their ``loo`` or ``kfold``.
+    leave_out : str, optional
+        A column whose whole groups are left out. By default, single rows are.
 
     Returns
     -------
-    DataFrame
-        ArviZ's table, unrounded and best first. ``elpd_diff`` is the distance from the best
-        model and ``dse`` its standard error; ``weight`` is the stacking weight.
+    Comparison
+        ArviZ's table, unrounded. ``elpd_diff`` is the distance from the best model and ``dse``
+        its standard error; ``weight`` is the stacking weight; ``failed_checks`` lists what
+        ``fit.check()`` rejects. If rows are left out and a model has groups, the standard
+        errors are clustered by the coarsest such grouping.
 
     Raises
     ------
     ModelError
-        If the fits differ in their rows, their response or its units, or if one scores a
-        probability mass and another a density.
+        If the fits differ in their rows, their response or its units, or their held-out
+        units, or if one scores a probability mass and another a density.
     """
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise ModelError(
             'compare takes a dict of two or more fits, as in {"a": fit_a, "b": fit_b}.'
         )
-    for name, fit in fits.items():
-        if not isinstance(fit, Scorable):
-            raise ModelError(f"{name!r} is a {type(fit).__name__}, not the result of model.fit().")
+    for name, item in fits.items():
+        if not isinstance(item, Scorable | LeaveOneOut | KFold):
+            raise ModelError(f"{name!r} is a {type(item).__name__}, not the result of model.fit().")
+    models = {name: item for name, item in fits.items() if isinstance(item, Scorable)}
+    scored = {name: item for name, item in fits.items() if not isinstance(item, Scorable)}
+    seen = {name: fit.observations(leave_out) for name, fit in models.items()}
+    seen |= {name: score.observations for name, score in scored.items()}
     first, *others = fits
     for other in others:
-        if cause := fits[first].observations.difference(fits[other].observations):
+        if cause := seen[first].difference(seen[other]):
             raise ModelError(f"{first!r} and {other!r} can't be compared: {cause}.")
-    scores = {name: fit.loo() for name, fit in fits.items()}
-    # Stacking exponentiates the scores, which underflow for an outlier or in extreme units.
-    # Taking each row's best score out changes neither the weights nor the differences.
-    best = np.max([score.elpd_i for score in scores.values()], axis=0)
-    shifted = {name: replace(score, elpd_i=score.elpd_i - best) for name, score in scores.items()}
-    return azs.compare(shifted, round_to="none")
+    scores = {n: scored[n] if n in scored else models[n].loo(leave_out) for n in fits}
+    # Results follow their own order of levels. Taking each unit's best score out changes neither
+    # weights nor differences, and keeps stacking's exponentials from underflowing.
+    pointwise = pd.DataFrame(
+        {n: s.elpd_i.to_numpy()[pd.unique(seen[n].unit)] for n, s in scores.items()}
+    )
+    relative = pointwise.sub(pointwise.max(axis=1), axis=0)
+    shifted = {
+        n: replace(s, elpd_i=s.elpd_i.copy(data=relative[n].to_numpy())) for n, s in scores.items()
+    }
+    table = Comparison(azs.compare(shifted, round_to="none"))
+
+    groups = {fit.group: fit.observations(fit.group).unit for fit in models.values() if fit.group}
+    cluster = None if leave_out else min(groups, key=lambda name: groups[name].max(), default=None)
+    if cluster and len(pointwise) == len(groups[cluster]):
+        _cluster_errors(table, pointwise, groups[cluster])
+    else:
+        cluster = None
+    if models:  # All face the same grouping, whether or not they model it.
+        copies = pd.Series(groups[cluster], name=cluster) if cluster else leave_out
+        failed = {name: _kinds(fit.check(copies)) for name, fit in models.items()}
+        table["failed_checks"] = pd.Series(failed)
+    table.verdict = _verdict(table, cluster)
+    return table
+
+
+def _kinds(check: Check) -> str:
+    return ", ".join(dict.fromkeys(name.partition("[")[0] for name in check.failed))
+
+
+def _cluster_errors(table: pd.DataFrame, pointwise: pd.DataFrame, cluster: np.ndarray) -> None:
+    def error(values: pd.DataFrame) -> pd.Series:
+        sums = (values - values.mean()).groupby(cluster).sum()
+        return np.sqrt((sums**2).sum() * len(sums) / (len(sums) - 1))
+
+    table["se"] = error(pointwise)
+    table["dse"] = error(pointwise.sub(pointwise[table.index[0]], axis=0))
+    table["p_worse"] = norm.cdf(-table["elpd_diff"] / table["dse"].where(table["dse"] > 0))
+
+
+def _verdict(table: pd.DataFrame, cluster: str | None) -> str:
+    best, rest = table.index[0], table.iloc[1:]
+    close = rest.index[-rest["elpd_diff"] < np.maximum(2 * rest["dse"], _SMALL_DIFFERENCE)]
+    if len(close):
+        names = " and ".join(repr(name) for name in [best, *close])
+        sentences = [
+            f"The data don't decide between {names}: they differ by less than "
+            f"{_SMALL_DIFFERENCE} or by less than two standard errors."
+        ]
+    else:
+        sentences = [f"{best!r} predicts best, by more than two standard errors."]
+    failed = table["failed_checks"].get(best) if "failed_checks" in table else None
+    if isinstance(failed, str) and failed:
+        sentences.append(f"{best!r} still fails its check of {failed}.")
+    if cluster:
+        sentences.append(f"Standard errors are clustered by {cluster}.")
+    return " ".join(sentences)

@@ -1,46 +1,84 @@
 """Pointwise scores as ArviZ's result objects, and what makes two sets comparable."""
 
-import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.utils import ELPDDataLOO
+from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
-from zeromass.errors import FitWarning, rows_of
+from zeromass.errors import listing
 
 
 @dataclass(frozen=True)
 class Observations:
-    """The response that was scored, and whether by a mass or a density."""
+    """What was scored.
+
+    Attributes
+    ----------
+    measure
+        What a score is the log of, in words, such as a density or the probability of a count.
+    unit
+        Each row's held-out unit.
+    """
 
     y: np.ndarray
-    discrete: bool
+    measure: str
+    unit: np.ndarray
 
     def difference(self, other: "Observations") -> str | None:
         """Return why scores of these and of ``other`` can't be compared, if they can't."""
-        if self.discrete != other.discrete:
-            return (
-                "one scores counts by their probability and the other amounts by their density, "
-                "which are on different scales. Compare models of one kind"
-            )
         if len(self.y) != len(other.y):
             return (
                 f"they were fitted to {len(self.y):,} and {len(other.y):,} rows. Fit both to the "
                 "same rows, dropping those with missing values from both"
             )
-        if np.allclose(self.y, other.y, rtol=1e-6, atol=0):
-            return None
-        factor = other.y.sum() / self.y.sum()
-        if np.allclose(self.y * factor, other.y, rtol=1e-6, atol=0):
+        if not _same(self.y, other.y):
+            factor = other.y.sum() / self.y.sum()
+            if _same(self.y * factor, other.y):
+                return (
+                    f"the second's response is {factor:.6g} times the first's, and a log density "
+                    "depends on units. Fit both in the same units"
+                )
+            if _same(np.sort(self.y), np.sort(other.y)):
+                return "their rows are in a different order. Fit both to the same frame"
+            return "they were fitted to different responses or rows. Fit both to the same data"
+        if self.measure != other.measure:
             return (
-                f"the second's response is {factor:.6g} times the first's, and a log density "
-                "depends on units. Fit both in the same units"
+                f"one scores {self.measure} and the other {other.measure}, which are on different "
+                "scales. Compare models of one kind, or give the continuous ones the resolution= "
+                "to which y was rounded"
             )
-        if np.allclose(np.sort(self.y), np.sort(other.y), rtol=1e-6, atol=0):
-            return "their rows are in a different order. Fit both to the same frame"
-        return "they were fitted to different responses or rows. Fit both to the same data"
+        if not np.array_equal(pd.factorize(self.unit)[0], pd.factorize(other.unit)[0]):
+            return (
+                f"they hold out different units ({self.unit.max() + 1:,} and "
+                f"{other.unit.max() + 1:,} of them). Use the same leave_out= for both"
+            )
+        return None
+
+
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.allclose(a, b, rtol=1e-6, atol=0)  # Wide enough for a copy stored as float32.
+
+
+@dataclass(kw_only=True, repr=False)
+class LeaveOneOut(ELPDDataLOO):
+    """ArviZ's LOO result, with what was scored and which units were refitted."""
+
+    observations: Observations
+    refitted: list[Any]
+
+    def __str__(self) -> str:
+        note = f"Refitted without each of {listing(self.refitted)}, so their k is given as 0.\n"
+        return super().__str__() + (note if self.refitted else "")
+
+
+@dataclass(kw_only=True, repr=False)
+class KFold(ELPDDataLOOKFold):
+    """ArviZ's k-fold result, with what was scored."""
+
+    observations: Observations
 
 
 def good_k(n_draws: int) -> float:
@@ -48,30 +86,21 @@ def good_k(n_draws: int) -> float:
     return min(1 - 1 / np.log10(n_draws), 0.7)
 
 
-def as_elpd(scores: np.ndarray, labels: pd.Index, n_draws: int) -> ELPDDataLOO:
-    """Total the pointwise scores, and warn of those that can't be trusted."""
-    elpd, effective, pareto_k = scores
-    unreliable = ~(pareto_k <= good_k(n_draws))
-    if unreliable.any():
-        warnings.warn(
-            f"LOO can't be trusted for {rows_of(pd.Series(pareto_k.round(2), labels), unreliable)}: "
-            f"Pareto k is above {good_k(n_draws):.2f}, so the fit leans on those rows too much to "
-            "estimate their absence, and elpd is likely too high. Look at them, or try a model "
-            "with a heavier tail.",
-            FitWarning,
-            stacklevel=6,
-        )
-    coords = {"row": labels.to_flat_index().to_numpy()}
-    return ELPDDataLOO(
-        elpd=float(elpd.sum()),
-        se=float(np.sqrt(len(elpd) * elpd.var())),
-        p=float(effective.sum()),
-        n_samples=n_draws,
-        n_data_points=len(elpd),
-        scale="log",
-        warning=bool(unreliable.any()),
-        good_k=good_k(n_draws),
-        elpd_i=xr.DataArray(elpd, coords, "row", name="elpd_i"),
-        pareto_k=xr.DataArray(pareto_k, coords, "row", name="pareto_k"),
-        p_loo_i=xr.DataArray(effective, coords, "row", name="p_loo_i"),
-    )
+def by_unit(values: np.ndarray, labels: pd.Index) -> xr.DataArray:
+    """Label pointwise values."""
+    return xr.DataArray(values, {labels.name: labels.to_flat_index().to_numpy()}, labels.name)
+
+
+def totals(
+    elpd: np.ndarray, effective: np.ndarray, labels: pd.Index, n_draws: int
+) -> dict[str, Any]:
+    """Return the fields that all of ArviZ's results have."""
+    return {
+        "elpd": float(elpd.sum()),
+        "se": float(np.sqrt(len(elpd) * elpd.var())),
+        "p": float(effective.sum()),
+        "n_samples": n_draws,
+        "n_data_points": len(elpd),
+        "scale": "log",
+        "elpd_i": by_unit(elpd, labels),
+    }

@@ -1,31 +1,47 @@
 """All of a model's formulas and columns, checked and frozen on the training data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from zeromass.design.effects import EffectBlock, effect_blocks
+from zeromass.design.encoding import learn_vector
 from zeromass.design.expressions import Uses, inspect_expression
 from zeromass.design.formula import RightSide
-from zeromass.design.frames import Column, is_missing, read_numbers, require_columns
-from zeromass.design.parts import Part, learn_vector
+from zeromass.design.frames import Column, complete_rows, read_numbers
+from zeromass.design.groups import Grouping, group_columns, lies_within
+from zeromass.design.parts import Part
 from zeromass.design.rows import Rows
 from zeromass.errors import DataError, ModelError, refuse_rows
 
 
 @dataclass(frozen=True)
 class Roles:
-    """What a model reads from a frame."""
+    """What a model reads from a frame.
+
+    Attributes
+    ----------
+    observed
+        Further outcomes that the family reads, such as claim counts: its input's name and
+        the column.
+    state_group
+        The grouping within which the part ``state`` must be constant.
+    """
 
     response: str
     formulas: Mapping[str, RightSide]
     exposure: str | None = None
     repeats: str | None = None
+    observed: Mapping[str, str] = field(default_factory=dict)
+    state_group: str | None = None
     drop_missing: bool = False
 
     def __post_init__(self) -> None:
-        for argument, name in (("exposure", self.exposure), ("repeats", self.repeats)):
+        named = {"exposure": self.exposure, "repeats": self.repeats, **self.observed}
+        for argument, name in named.items():
             if not isinstance(name, str | None):
                 raise ModelError(
                     f"{argument}= takes a column's name, not a {type(name).__name__}. Put the "
@@ -57,77 +73,90 @@ class Design:
     used: tuple[str, ...]
     complete: np.ndarray
     parts: Mapping[str, Part]
+    groupings: Mapping[str, Grouping]
+
+    @cached_property
+    def blocks(self) -> list[EffectBlock]:
+        """The group effects and smooths."""
+        return effect_blocks(self.parts, self.groupings)
 
     @classmethod
     def learn(cls, roles: Roles, frame: pd.DataFrame) -> tuple["Design", Rows]:
         """Return the design and the rows that inform the fit."""
-        available = set(frame.columns)
-        predictors = Uses()
+        available, predictors = set(frame.columns), Uses()
         for formula in roles.formulas.values():
             predictors.update(formula.uses(available))
-        plain = roles.response_name in available or "(" not in roles.response
-        sources = (
-            [roles.response_name]
-            if plain
-            else inspect_expression(roles.response, available).columns
-        )
-        sizes = [name for name in (roles.exposure, roles.repeats) if name is not None]
-        used = list(dict.fromkeys([*sources, *predictors.columns, *sizes]))
-        complete = _complete_rows(frame, used, roles.drop_missing, frame.shape[1] > 1)
+        groups = {t.group: t.columns for formula in roles.formulas.values() for t in formula.groups}
+        if roles.state_group is not None:
+            groups[roles.state_group] = group_columns(roles.state_group, frame)
+        sources = _response_columns(roles, available)
+        others = roles.exposure, roles.repeats, *roles.observed.values(), *sum(groups.values(), ())
+        used = list(dict.fromkeys([*sources, *predictors.columns, *filter(None, others)]))
+        complete = complete_rows(frame, used, roles.drop_missing, frame.shape[1] > 1)
         frame = frame.iloc[complete][used]
         if frame.empty:
             raise DataError("The data have no complete rows to fit.")
 
-        numbers = pd.DataFrame({name: read_numbers(frame[name]).array for name in sources})
-        numbers.index = frame.index
-        y = numbers.iloc[:, 0].to_numpy() if plain else learn_vector(roles.response, numbers)[1]
-        y = pd.Series(y + 0.0, index=frame.index)  # Adding turns -0.0 into 0.0.
-        name = f"The response {roles.response_name!r}"
-        refuse_rows(
-            y, y < 0, f"{name} is negative", "These models need y >= 0: correct or drop them."
-        )
-        exposure, repeats = _exposure(frame, roles.exposure), _repeats(frame, roles.repeats)
-        informative = repeats > 0
-        if exposure is not None:
-            refuse_rows(
-                y,
-                informative & (exposure == 0) & (y > 0),
-                f"{name} is positive at an exposure ({roles.exposure!r}) of 0",
-                "Nothing can happen without exposure, so correct or drop them.",
-            )
-            informative &= exposure > 0
-        if not np.any(y[informative] > 0):
-            raise DataError(f"{name} is 0 in every row, so there is no amount to model.")
-
+        y, repeats = _response(roles, frame, sources), _repeats(frame, roles.repeats)
+        informative = _informative(roles, y, repeats, _exposure(frame, roles.exposure))
         frame, repeats = frame[informative], repeats[informative]
         columns = tuple(Column.learn(frame[n], n in predictors.factors) for n in predictors.columns)
         clean = _read(columns, frame)
-        learnt = {
+        parts = {
             key: Part.learn(formula, clean, repeats) for key, formula in roles.formulas.items()
         }
-        parts = {key: part for key, (part, _) in learnt.items()}
-        design = cls(roles, columns, tuple(used), complete, parts)
-        rows = Rows(complete[informative], {key: arrays for key, (_, arrays) in learnt.items()})
-        logs = None if exposure is None else np.log(exposure[informative])
-        return design, replace(
-            rows, log_exposure=logs, y=y.to_numpy()[informative], repeats=repeats
-        )
+        found = {name: Grouping.learn(names, frame) for name, names in groups.items()}
+        design = cls(roles, columns, tuple(used), complete, _nth(parts, 0), _nth(found, 0))
+        data = {"y": y.to_numpy()[informative], **design._row_data(frame)}
+        data |= {key: read_numbers(frame[name]).to_numpy() for key, name in roles.observed.items()}
+        rows = Rows(complete[informative], repeats, _nth(parts, 1), _nth(found, 1), data)
+        design._check_state(frame, rows)
+        return design, rows
 
     def encode(self, frame: pd.DataFrame) -> tuple[Rows, np.ndarray]:
         """Return the rows of a frame to predict, and the positions of those with no exposure."""
+        present = {k: g for k, g in self.groupings.items() if set(g.columns) <= set(frame.columns)}
         needed = [column.name for column in self.columns]
+        needed += [name for grouping in present.values() for name in grouping.columns]
         needed += [] if self.roles.exposure is None else [self.roles.exposure]
-        position = _complete_rows(frame, needed, self.roles.drop_missing)
-        exposure = _exposure(frame.iloc[position], self.roles.exposure) if len(position) else None
-        exposed = np.ones(len(position), bool) if exposure is None else exposure > 0
-        if not exposed.any():
-            return Rows(position[exposed], {}), position
-        clean = _read(self.columns, frame.iloc[position[exposed]])
-        parts = {name: part.encode(clean) for name, part in self.parts.items()}
+        position = complete_rows(frame, needed, self.roles.drop_missing)
+        exposed = _exposure(frame.iloc[position], self.roles.exposure) > 0
+        frame = frame.iloc[position[exposed]]
+        if len(frame) == 0:
+            return Rows(position[exposed], np.ones(0)), position
+        clean = _read(self.columns, frame)
         rows = Rows(
-            position[exposed], parts, None if exposure is None else np.log(exposure[exposed])
+            position[exposed],
+            np.ones(len(frame)),
+            {name: part.encode(clean) for name, part in self.parts.items()},
+            {name: grouping.encode(frame) for name, grouping in present.items()},
+            self._row_data(frame),
         )
+        self._check_state(frame, rows)
         return rows, position[~exposed]
+
+    def _row_data(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+        """Return the inputs that are data and are known before the outcome."""
+        name = self.roles.exposure
+        return {} if name is None else {"log_exposure": np.log(_exposure(frame, name))}
+
+    def _check_state(self, frame: pd.DataFrame, rows: Rows) -> None:
+        group = self.roles.state_group
+        if group is None or group not in rows.codes:
+            return
+        formula = self.roles.formulas["state"]
+        coarser = [name for term in formula.groups for name in term.columns if name in frame]
+        for name in (*formula.uses(set(frame.columns)).columns, *coarser):
+            refuse_rows(
+                frame[name],
+                ~lies_within(rows.codes[group], pd.factorize(frame[name])[0]),
+                f"A state belongs to a whole group, but its covariate {name!r} varies within {group!r}",
+                "Use a summary for each group, such as its mean, or move it to another formula.",
+            )
+
+
+def _nth[T](pairs: Mapping[str, tuple[T, ...]], n: int) -> dict:
+    return {key: pair[n] for key, pair in pairs.items()}
 
 
 def _read(columns: tuple[Column, ...], frame: pd.DataFrame) -> pd.DataFrame:
@@ -135,35 +164,46 @@ def _read(columns: tuple[Column, ...], frame: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(arrays, index=frame.index)
 
 
-def _complete_rows(
-    frame: pd.DataFrame, names: list[str], drop_missing: bool, skip_empty: bool = True
+def _response_columns(roles: Roles, available: set[str]) -> list[str]:
+    if roles.response_name in available or roles.response[-1] not in ")}":
+        return [roles.response_name]
+    return list(inspect_expression(roles.response.strip("{}"), available).columns)
+
+
+def _response(roles: Roles, frame: pd.DataFrame, sources: list[str]) -> pd.Series:
+    name = roles.response_name
+    if sources == [name]:
+        values = read_numbers(frame[name]).to_numpy()
+    else:
+        columns = tuple(Column.learn(frame[source], False) for source in sources)
+        values = learn_vector(roles.response.strip("{}"), _read(columns, frame))[1]
+    y = pd.Series(values + 0.0, index=frame.index, name=name)  # Adding turns -0.0 into 0.0.
+    remedy = "These models need y >= 0, so correct or drop them."
+    refuse_rows(y, y < 0, f"The response {name!r} is negative", remedy)
+    return y
+
+
+def _informative(
+    roles: Roles, y: pd.Series, repeats: np.ndarray, exposure: np.ndarray
 ) -> np.ndarray:
-    """Return the positions of the rows to use.
-
-    A wholly empty row is a spreadsheet's padding and is skipped, unless the frame has one
-    column, where it can't be told from a missing value.
-    """
-    require_columns(frame, names)
-    missing = {name: is_missing(frame[name]) for name in names}
-    incomplete = np.any([np.zeros(len(frame), bool), *missing.values()], axis=0)
-    if incomplete.any() and not drop_missing:
-        suspects = frame[incomplete]
-        filled = incomplete.copy()
-        if skip_empty:
-            filled[incomplete] = ~np.all([is_missing(v) for _, v in suspects.items()], axis=0)
-        for name, where in missing.items():
-            refuse_rows(
-                frame[name],
-                where & filled,
-                f"Column {name!r} is missing",
-                'Fill or drop them, or pass missing="drop" to zm.Model.',
-            )
-    return np.flatnonzero(~incomplete)
+    refuse_rows(
+        y,
+        (repeats > 0) & (exposure == 0) & (y > 0),
+        f"The response {y.name!r} is positive at an exposure ({roles.exposure!r}) of 0",
+        "Nothing can happen without exposure, so correct or drop them.",
+    )
+    informative = (repeats > 0) & (exposure > 0)
+    if not np.any(y[informative] > 0):
+        raise DataError(
+            f"The response {y.name!r} is 0 in every row, so there is no amount to model. Check "
+            "that it is the right column, and that a filter hasn't removed the positives."
+        )
+    return informative
 
 
-def _exposure(frame: pd.DataFrame, name: str | None) -> np.ndarray | None:
-    if name is None:
-        return None
+def _exposure(frame: pd.DataFrame, name: str | None) -> np.ndarray:
+    if name is None or len(frame) == 0:
+        return np.ones(len(frame))
     values = read_numbers(frame[name])
     refuse_rows(values, values < 0, f"The exposure {name!r} is negative", "Correct or drop them.")
     return values.to_numpy()

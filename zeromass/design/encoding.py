@@ -9,7 +9,8 @@ import pandas as pd
 from formulaic.errors import DataMismatchWarning
 
 from zeromass.design.expressions import CONTEXT
-from zeromass.design.formula import parse_terms
+from zeromass.design.formula import as_term, parse_terms
+from zeromass.design.frames import read_numbers
 from zeromass.errors import DataError, FormulaError, refuse_rows
 
 MOST_CELLS = 400_000_000
@@ -87,3 +88,13 @@ def _refuse_huge(terms: formulaic.SimpleFormula, frame: pd.DataFrame) -> None:
             f"'{max(widths, key=lambda term: widths[term])}'. The limits are 5,000 columns and "
             f"{MOST_CELLS:,} cells. Merge levels, or make that factor a group effect."
         )
+
+
+def learn_vector(expression: str, frame: pd.DataFrame) -> tuple[Encoding, np.ndarray]:
+    """Evaluate an expression that must give one number for each row."""
+    if (name := expression.strip("`")) in frame:
+        read_numbers(frame[name])
+    encoding, matrix = Encoding.learn(as_term(expression), frame)
+    if matrix.shape[1] != 1 or encoding.spec.factor_contrasts:
+        raise FormulaError(f"{expression!r} must give one number for each row.")
+    return encoding, matrix[:, 0]

@@ -1,5 +1,6 @@
-"""Split a formula into its response, its offsets and the terms that formulaic reads."""
+"""Split a formula into its response, offsets, group terms, smooths and the terms for formulaic."""
 
+import re
 from dataclasses import dataclass, replace
 
 import formulaic
@@ -9,6 +10,43 @@ from formulaic.parser.types import Factor, Term, Token
 
 from zeromass.design.expressions import Uses, inspect_expression
 from zeromass.errors import FormulaError
+
+_DEFAULT_KNOTS = 10
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """``(terms | columns)``, with ``||`` if not correlated and ``| tie |`` if tied across parts."""
+
+    terms: str
+    columns: tuple[str, ...]
+    correlated: bool = True
+    tie: str | None = None
+
+    @property
+    def group(self) -> str:
+        """The grouping's name."""
+        return ":".join(self.columns)
+
+    def __str__(self) -> str:
+        bar = f"| {self.tie} |" if self.tie else "|" if self.correlated else "||"
+        return f"({self.terms} {bar} {self.group})"
+
+
+@dataclass(frozen=True)
+class SmoothTerm:
+    """``s(expression, k=knots)``."""
+
+    expression: str
+    knots: int
+
+    @property
+    def name(self) -> str:
+        """Its name in results."""
+        return f"s({self.expression.replace('`', '')})"
+
+    def __str__(self) -> str:
+        return self.name if self.knots == _DEFAULT_KNOTS else f"{self.name[:-1]}, k={self.knots})"
 
 
 @dataclass(frozen=True)
@@ -25,9 +63,18 @@ class RightSide:
 
     fixed: str
     offsets: tuple[str, ...] = ()
+    groups: tuple[GroupTerm, ...] = ()
+    smooths: tuple[SmoothTerm, ...] = ()
 
     def __str__(self) -> str:
-        return " + ".join([self.fixed, *(f"offset({offset})" for offset in self.offsets)])
+        offsets = (f"offset({offset})" for offset in self.offsets)
+        return " + ".join(map(str, [self.fixed, *self.smooths, *self.groups, *offsets]))
+
+    @property
+    def linear(self) -> str:
+        """The fixed terms, with the straight line of each smooth."""
+        lines = [smooth.expression for smooth in self.smooths]
+        return " + ".join([self.fixed, *(x if len(_tokens(x)) == 1 else f"I({x})" for x in lines)])
 
     def without_offsets(self) -> "RightSide":
         """Return the same terms with no offset."""
@@ -36,7 +83,11 @@ class RightSide:
     def uses(self, available: set[str]) -> Uses:
         """Check every expression, and return the columns that they read."""
         uses = Uses()
-        for text in (self.fixed, *map(as_term, self.offsets)):
+        for text in (
+            self.linear,
+            *map(as_term, self.offsets),
+            *(term.terms for term in self.groups),
+        ):
             uses.update(formula_uses(text, available))
         return uses
 
@@ -110,25 +161,60 @@ def _call_of(token: Token, function: str) -> str | None:
     return None
 
 
+def _group_terms(piece: str) -> list[GroupTerm]:
+    sides = [side for _, side in _split(piece[1:-1], "|")] if piece[0] + piece[-1] == "()" else []
+    if len(sides) not in (2, 3) or not sides[0] or not sides[-1]:
+        raise FormulaError(
+            f"{piece!r} is not a group term that can be read. Add each as a term of its own, in "
+            "brackets: (1 + x | g), (1 + x || g) or (1 | id | g)."
+        )
+    tie = sides[1] if len(sides) == 3 else None
+    terms = []
+    for term in parse_terms(f"0 + {sides[-1]}"):  # formulaic expands a/b to a and a:b.
+        if any(factor.eval_method is not Factor.EvalMethod.LOOKUP for factor in term.factors):
+            raise FormulaError(f"In {piece!r}, groups must be columns, such as g, a:b or a/b.")
+        columns = tuple(factor.expr for factor in term.factors)
+        terms.append(GroupTerm(sides[0], columns, correlated=tie != "", tie=tie or None))
+    if not terms:
+        raise FormulaError(f"{piece!r} names no grouping column.")
+    return terms
+
+
+def _smooth_term(arguments: str) -> SmoothTerm:
+    expression, *options = (piece for _, piece in _split(arguments, ","))
+    knots = re.fullmatch(r"k\s*=\s*(\d{1,3})", options[0]) if len(options) == 1 else None
+    if not expression or (options and not (knots and int(knots[1]) >= 3)):
+        raise FormulaError(
+            f"s({arguments}) can't be read. A smooth takes one variable and, if you like, from 3 "
+            "to 999 knots: s(x) or s(x, k=20)."
+        )
+    return SmoothTerm(expression, int(knots[1]) if knots else _DEFAULT_KNOTS)
+
+
 def _right_side(text: str) -> RightSide:
-    fixed, offsets = "", []
-    for sign, piece in _split(text, "+-"):
-        tokens = _tokens(piece)
-        found = [offset for token in tokens if (offset := _call_of(token, "offset")) is not None]
-        if any(token.kind is Token.Kind.OPERATOR and "|" in token.token for token in tokens):
-            raise FormulaError(f"{piece!r} is a group term, which is not supported.")
-        if not found:
-            fixed += f" {sign} {piece}" if fixed or sign == "-" else piece
-        elif len(tokens) == 1 and sign != "-":
-            offsets += found
-        else:
-            raise FormulaError(
-                f"In {text!r}, an offset must be added as a term of its own. Put any sign or "
-                "factor inside it, as in offset(-log(t))."
-            )
     if not text:
         raise FormulaError("A formula has nothing after its ~. Write ~ 1 for an intercept alone.")
-    return RightSide(fixed.strip() or "1", tuple(offsets))
+    fixed, offsets, groups, smooths = "", [], [], {}
+    for sign, piece in _split(text, "+-"):
+        tokens = _tokens(piece)
+        grouped = any(token.kind is Token.Kind.OPERATOR and "|" in token.token for token in tokens)
+        special = any(_call_of(t, name) is not None for t in tokens for name in ("offset", "s"))
+        if not grouped and not special:
+            fixed += f" {sign} {piece}" if fixed or sign == "-" else piece
+        elif sign == "-" or (special and len(tokens) > 1):
+            raise FormulaError(
+                f"In {text!r}, each offset, smooth and group term must be added as a term of its "
+                "own. Put an offset's sign or factor inside it, as in offset(-log(t))."
+            )
+        elif grouped:
+            groups += _group_terms(piece)
+        elif (offset := _call_of(tokens[0], "offset")) is not None:
+            offsets.append(offset)
+        else:
+            smooth = _smooth_term(str(_call_of(tokens[0], "s")))
+            smooths[smooth.name] = smooth
+    unique = tuple(dict.fromkeys(groups))
+    return RightSide(fixed.strip() or "1", tuple(offsets), unique, tuple(smooths.values()))
 
 
 def _sides(argument: str, formula: str, example: str) -> list[str]:

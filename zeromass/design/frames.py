@@ -53,6 +53,27 @@ def is_missing(column: pd.Series) -> np.ndarray:
     return missing | column.isin(blanks).to_numpy() if blanks else missing
 
 
+def complete_rows(
+    frame: pd.DataFrame, names: list[str], drop_missing: bool, skip_empty: bool = True
+) -> np.ndarray:
+    """Return the positions of the rows to use, or refuse missing values.
+
+    A wholly empty row is a spreadsheet's padding, and ``skip_empty`` passes over it.
+    """
+    require_columns(frame, names)
+    missing = {name: is_missing(frame[name]) for name in names}
+    incomplete = np.any([np.zeros(len(frame), bool), *missing.values()], axis=0)
+    if incomplete.any() and not drop_missing:
+        filled = incomplete.copy()
+        if skip_empty:
+            blank = [is_missing(values) for _, values in frame[incomplete].items()]
+            filled[incomplete] = ~np.all(blank, axis=0)
+        for name, where in missing.items():
+            remedy = 'Fill or drop them, or pass missing="drop" to zm.Model.'
+            refuse_rows(frame[name], where & filled, f"Column {name!r} is missing", remedy)
+    return np.flatnonzero(~incomplete)
+
+
 def _as_numbers(column: pd.Series) -> pd.Series | None:
     """Return float64 values, dates as days since 1970, or None for anything else."""
     kind = types.infer_dtype(column)
@@ -110,12 +131,17 @@ def read_labels(column: pd.Series) -> pd.Series:
     return pd.Series(values, index=column.index, name=column.name)
 
 
+def fold(label: object) -> str:
+    """Return a label without its case and outer spaces."""
+    return str(label).strip().casefold()
+
+
 def refuse_near_duplicates(column: pd.Series, labels: pd.Series, remedy: str) -> None:
     """Refuse text labels that differ only by case or outer spaces, unless declared categorical."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return
     levels = labels.cat.categories
-    folded = levels.astype(str).str.strip().str.casefold()
+    folded = levels.map(fold)
     if folded.has_duplicates:
         twins = levels[folded == folded[folded.duplicated()][0]]
         refuse_rows(

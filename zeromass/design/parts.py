@@ -1,37 +1,65 @@
-"""One linear predictor: its columns, its offsets and their scales."""
+"""One linear predictor: its columns, offsets, group terms and smooths."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from zeromass.design.encoding import Encoding
-from zeromass.design.formula import RightSide, as_term
-from zeromass.design.frames import read_numbers
+from zeromass.design.encoding import Encoding, learn_vector
+from zeromass.design.formula import GroupTerm, RightSide
 from zeromass.design.rows import PartRows
 from zeromass.design.scaling import Scaling
+from zeromass.design.smooths import Smooth
 from zeromass.errors import FormulaError
+
+
+@dataclass(frozen=True)
+class Varying:
+    """The columns of one group term."""
+
+    term: GroupTerm
+    encoding: Encoding
+    scaling: Scaling
 
 
 @dataclass(frozen=True)
 class Part:
     """A right-hand side, frozen on the training data."""
 
-    formula: RightSide
     fixed: Encoding
-    offsets: tuple[Encoding, ...]
     scaling: Scaling
+    offsets: tuple[Encoding, ...]
+    varying: tuple[Varying, ...]
+    smooths: tuple[Smooth, ...]
 
     @classmethod
     def learn(
         cls, formula: RightSide, frame: pd.DataFrame, weights: np.ndarray
     ) -> tuple["Part", PartRows]:
         """Return the part and its training rows."""
-        fixed, matrix = Encoding.learn(formula.fixed, frame)
-        offsets = [learn_vector(offset, frame) for offset in formula.offsets]
-        scaling = Scaling.learn(fixed, matrix, frame, weights)
-        part = cls(formula, fixed, tuple(encoding for encoding, _ in offsets), scaling)
-        return part, PartRows(matrix, _total([values for _, values in offsets]))
+        fixed, matrix = Encoding.learn(formula.linear, frame)
+        varying = []
+        for term in formula.groups:
+            encoding, columns = Encoding.learn(term.terms, frame)
+            if not encoding.labels:
+                raise FormulaError(f"{term} has nothing that varies. Write (1 | {term.group}).")
+            varying.append(
+                Varying(term, encoding, Scaling.learn(encoding, columns, frame, weights))
+            )
+        part = cls(
+            fixed,
+            Scaling.learn(fixed, matrix, frame, weights),
+            tuple(learn_vector(offset, frame)[0] for offset in formula.offsets),
+            tuple(varying),
+            tuple(Smooth.learn(term, frame, weights) for term in formula.smooths),
+        )
+        for group, labels in part.varying_labels.items():
+            if twice := [label for label in labels if labels.count(label) > 1]:
+                raise FormulaError(
+                    f"In '{formula}', {twice[0]} varies by {group} twice. A group term has an "
+                    f"intercept unless it starts with 0, as in (0 + x | {group})."
+                )
+        return part, part.encode(frame, matrix)
 
     @property
     def labels(self) -> list[str]:
@@ -39,25 +67,29 @@ class Part:
         return self.fixed.labels
 
     @property
+    def varying_labels(self) -> dict[str, list[str]]:
+        """The names of the columns that vary by each grouping."""
+        labels: dict[str, list[str]] = {}
+        for varying in self.varying:
+            labels.setdefault(varying.term.group, []).extend(varying.encoding.labels)
+        return labels
+
+    @property
     def is_constant(self) -> bool:
         """Whether it is an intercept and nothing else."""
-        return self.labels == ["Intercept"] and not self.offsets
+        return self.labels == ["Intercept"] and not (self.offsets or self.varying or self.smooths)
 
-    def encode(self, frame: pd.DataFrame) -> PartRows:
-        """Return the columns for other rows."""
+    def encode(self, frame: pd.DataFrame, matrix: np.ndarray | None = None) -> PartRows:
+        """Return the columns for some rows. ``matrix`` is the fixed ones, if already known."""
         offsets = [offset.encode(frame)[:, 0] for offset in self.offsets]
-        return PartRows(self.fixed.encode(frame), _total(offsets))
-
-
-def learn_vector(expression: str, frame: pd.DataFrame) -> tuple[Encoding, np.ndarray]:
-    """Evaluate an expression that must give one number for each row."""
-    if (name := expression.strip("`")) in frame:
-        read_numbers(frame[name])
-    encoding, matrix = Encoding.learn(as_term(expression), frame)
-    if matrix.shape[1] != 1 or encoding.spec.factor_contrasts:
-        raise FormulaError(f"{expression!r} must give one number for each row.")
-    return encoding, matrix[:, 0]
-
-
-def _total(vectors: list[np.ndarray]) -> np.ndarray | None:
-    return np.sum(vectors, axis=0) if vectors else None
+        return PartRows(
+            self.fixed.encode(frame) if matrix is None else matrix,
+            np.sum(offsets, axis=0) if offsets else None,
+            {
+                group: np.hstack(
+                    [v.encoding.encode(frame) for v in self.varying if v.term.group == group]
+                )
+                for group in self.varying_labels
+            },
+            {smooth.name: smooth.encode(frame) for smooth in self.smooths},
+        )

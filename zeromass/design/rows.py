@@ -1,69 +1,88 @@
 """Rows of data as arrays: what the likelihood is evaluated on."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+
+# Values in one block of draws by rows.
+BLOCK_VALUES = 1_000_000
+
+
+def _take(item: Any, rows: Any) -> Any:
+    if isinstance(item, np.ndarray):
+        return item[rows]
+    if isinstance(item, Mapping):
+        return {key: _take(value, rows) for key, value in item.items()}
+    return None if item is None else item.take(rows)
 
 
 @dataclass(frozen=True)
-class PartRows:
-    """One linear predictor's design matrix and offset."""
+class _ByRow:
+    def take(self, rows: Any) -> Self:
+        """Return some of the rows, by slice, mask or number."""
+        return replace(self, **{f.name: _take(getattr(self, f.name), rows) for f in fields(self)})
+
+
+@dataclass(frozen=True)
+class PartRows(_ByRow):
+    """One linear predictor's columns: fixed, varying by each grouping, and of each smooth."""
 
     matrix: np.ndarray
-    offset: np.ndarray | None = None
-
-    def take(self, rows: Any) -> "PartRows":
-        """Return some of the rows."""
-        return PartRows(self.matrix[rows], None if self.offset is None else self.offset[rows])
-
-    def columns(self) -> list[np.ndarray]:
-        """Return every vector on which a row's predictor depends."""
-        return [*self.matrix.T, *([] if self.offset is None else [self.offset])]
+    offset: np.ndarray | None
+    varying: Mapping[str, np.ndarray]
+    smooths: Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Rows:
+class Rows(_ByRow):
     """Rows to fit or to predict.
 
     Attributes
     ----------
     position
         Where each row stands in the user's frame.
+    repeats
+        How many identical rows each stands for.
     parts
         Each linear predictor's columns, by name.
-    log_exposure
-        The log of each row's exposure, if the model has one.
-    y, repeats
-        The response, and how many identical rows each stands for. Absent for new data.
+    codes
+        Each row's level of each grouping whose columns are present.
+    data
+        The likelihood's inputs that are data: ``y`` in training, ``log_exposure``, and so on.
     """
 
     position: np.ndarray
-    parts: Mapping[str, PartRows]
-    log_exposure: np.ndarray | None = None
-    y: np.ndarray = None  # type: ignore[assignment]
-    repeats: np.ndarray = None  # type: ignore[assignment]
+    repeats: np.ndarray
+    parts: Mapping[str, PartRows] = field(default_factory=dict)
+    codes: Mapping[str, np.ndarray] = field(default_factory=dict)
+    data: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.position)
 
-    def take(self, rows: Any) -> "Rows":
-        """Return some of the rows, by slice, mask or number."""
-        arrays = {key: v[rows] for key, v in vars(self).items() if isinstance(v, np.ndarray)}
-        parts = {name: part.take(rows) for name, part in self.parts.items()}
-        return replace(self, parts=parts, **arrays)
-
     @property
-    def data(self) -> dict[str, np.ndarray]:
-        """The likelihood's inputs that are data."""
-        vectors = {"y": self.y, "log_exposure": self.log_exposure}
-        return {name: vector for name, vector in vectors.items() if vector is not None}
+    def y(self) -> np.ndarray:
+        """The response."""
+        return self.data["y"]
 
     def columns(self, name: str) -> list[np.ndarray]:
         """Return every vector on which one of the likelihood's inputs depends."""
-        return self.parts[name].columns() if name in self.parts else [self.data[name]]
+        if name not in self.parts:
+            return [self.data[name]]
+        part = self.parts[name]
+        matrices = part.matrix, *part.varying.values(), *part.smooths.values()
+        vectors = [self.codes[group] for group in part.varying if group in self.codes]
+        vectors += [] if part.offset is None else [part.offset]
+        return [*(column for matrix in matrices for column in matrix.T), *vectors]
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return ``number_distinct`` of all that the likelihood reads."""
+        columns = [column for name in (*self.parts, *self.data) for column in self.columns(name)]
+        return number_distinct([*columns, *self.codes.values()], len(self))
 
 
 def number_distinct(columns: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -76,3 +95,15 @@ def number_distinct(columns: Iterable[np.ndarray], size: int) -> tuple[np.ndarra
     first = np.empty(codes.max(initial=-1) + 1, np.intp)
     first[codes[::-1]] = np.arange(size)[::-1]
     return codes, first
+
+
+def summing(codes: np.ndarray, count: int | None = None) -> sparse.csr_array:
+    """Return the matrix M for which ``values @ M`` adds up the columns with each code."""
+    shape = len(codes), codes.max() + 1 if count is None else count
+    return sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape)
+
+
+def blocks(count: int, width: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
+    """Cut ``count`` items, each of ``width`` values, into blocks."""
+    step = max(1, values // max(width, 1))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))

@@ -13,12 +13,14 @@ import numba
 import numpy as np
 import pytensor
 import pytensor.scalar as ps
-from pytensor.graph import Apply, Constant, Variable
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Constant, Variable, graph_replace, vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
 
+from zeromass.distributions.evaluation import numpy_function
 from zeromass.distributions.kernel import elementary
 from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS
 from zeromass.distributions.kernel.compiler import OPTIONS, SOURCE_HASH, entry_signature
@@ -144,7 +146,7 @@ class RowLoop:
         self._names |= {output: f"out{number}[{k}, i]" for k, output in enumerate(node.outputs)}
         self._varying.update(node.outputs)
 
-    def compile(self, stored: Mapping[int, int], summed: Sequence[int]) -> Callable[..., int]:
+    def compile(self, stored: Mapping[int, int], summed: Sequence[int]) -> Any:
         """Compile the loop.
 
         ``stored`` maps results to the vectors of ``work`` that receive them. The results in
@@ -162,3 +164,34 @@ class RowLoop:
         key = sha256(repr([source, self._keys]).encode()).hexdigest()
         kernel = compile_numba_function_src(source, "kernel", self._namespace, cache_key=key)
         return numba.cfunc(entry_signature(3), cache=cache, **OPTIONS)(kernel)
+
+
+def separate_data(
+    results: Sequence[Variable], data: Mapping[str, Variable]
+) -> tuple[list[Variable], dict[Variable, int], Callable[[Mapping[str, np.ndarray]], np.ndarray]]:
+    """Take out the largest parts of a graph that depend on the data alone, such as log y.
+
+    Returns the results in terms of new inputs, those inputs with their numbers, and a function
+    that computes their vectors from the data's.
+    """
+    from_data, constant, found = set(data.values()), set(), {}
+    for node in toposort(results):
+        settled = [x in from_data or x in constant or isinstance(x, Constant) for x in node.inputs]
+        if not all(settled) or node.outputs[0].dtype == "bool":
+            found |= {item: None for item in node.inputs if item in from_data}
+        elif from_data.intersection(node.inputs):
+            from_data.update(node.outputs)
+        else:
+            constant.update(node.outputs)
+    fixed = list(found | {result: None for result in results if result in from_data})
+    if not fixed:
+        return list(results), {}, lambda vectors: np.empty((0, 0))
+    read = {variable: variable.type() for variable in fixed}
+    by_row = {variable: pt.dvector() for variable in data.values()}
+    prepare = numpy_function(list(by_row.values()), vectorize_graph(fixed, by_row))
+
+    def lay_out(vectors: Mapping[str, np.ndarray]) -> np.ndarray:
+        return np.array(prepare(*(vectors[name] for name in data)), np.float64)
+
+    numbers = {variable: k for k, variable in enumerate(read.values())}
+    return graph_replace(list(results), read, strict=False), numbers, lay_out

@@ -39,11 +39,19 @@ class TweedieRows(KernelOp):
 
     def make_node(self, *inputs: Any) -> Apply:
         value, *parameters = (pt.as_tensor(item).astype("float64") for item in inputs)
-        if any(item.ndim for item in parameters):
-            value = pt.broadcast_arrays(value, *parameters)[0]
+        shape = pt.broadcast_shape(value, *parameters)
+        pattern = pt.add(value, *parameters).type.broadcastable
+
+        def spread(item: TensorVariable) -> TensorVariable:
+            if item.type.broadcastable == pattern:
+                return item
+            return pt.specify_shape(
+                pt.broadcast_to(item, shape), [1 if one else None for one in pattern]
+            )
+
+        value = spread(value)
         parameters = [
-            item.squeeze() if all(item.type.broadcastable) else pt.broadcast_arrays(item, value)[0]
-            for item in parameters
+            item.squeeze() if all(item.type.broadcastable) else spread(item) for item in parameters
         ]
         outputs = [value.type() for _ in range(ROW_FUNCTIONS[self.function].n_outputs)]
         return Apply(self, [value, *parameters], outputs)

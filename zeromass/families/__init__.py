@@ -2,12 +2,28 @@
 
 from zeromass.errors import check_choice
 from zeromass.families.base import Family, Parameters
+from zeromass.families.bernoulli import Bernoulli
 from zeromass.families.gamma import Gamma
+from zeromass.families.lognormal import LogNormal
+from zeromass.families.negative_binomial import NegativeBinomial
+from zeromass.families.poisson import Poisson
 from zeromass.families.tweedie import Tweedie
 
-__all__ = ["Family", "Gamma", "Parameters", "Tweedie"]
+__all__ = [
+    "Bernoulli",
+    "Family",
+    "Gamma",
+    "LogNormal",
+    "NegativeBinomial",
+    "Parameters",
+    "Poisson",
+    "Tweedie",
+]
 
-BY_NAME = {family.name: family for family in (Tweedie, Gamma)}
+BY_NAME = {
+    family.name: family
+    for family in (Tweedie, Gamma, LogNormal, Poisson, NegativeBinomial, Bernoulli)
+}
 
 
 def as_family(family: str | Family) -> Family:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.kernel.compiler import Entry
+from zeromass.errors import refuse_rows
 from zeromass.priors.resolution import PriorSlot
 
 
@@ -57,6 +59,10 @@ class Family(ABC):
         Whether it gives 0 a probability. If so, it overrides ``log_prob_zero``.
     discrete
         Whether its values are whole numbers and ``log_density`` is a log mass.
+    has_amounts
+        Whether its positives vary. If not, a mechanism for rows can't be told from its mean.
+    absorbs_row_effects
+        Whether a normal effect on each row's mean can't be told from its own variation.
     dispersion_name
         What a constant dispersion is called in the posterior, or None if there is none.
     dispersion_sign
@@ -68,6 +74,8 @@ class Family(ABC):
     name: ClassVar[str]
     has_zeros: ClassVar[bool] = False
     discrete: ClassVar[bool] = False
+    has_amounts: ClassVar[bool] = True
+    absorbs_row_effects: ClassVar[bool] = False
     dispersion_name: ClassVar[str | None] = None
     dispersion_sign: ClassVar[int] = 1
     dispersion_unit_note: ClassVar[str] = ""
@@ -106,6 +114,29 @@ class Family(ABC):
         """Return the parameters of a total over an exposure, from those of its rate."""
         return replace(parameters, location=parameters.location + log_exposure)
 
+    def observed_columns(self) -> dict[str, str]:
+        """Return further outcomes that ``log_joint`` reads: each one's name and its column."""
+        return {}
+
+    def log_joint(
+        self, y: TensorVariable, parameters: Parameters, observed: Mapping[str, TensorVariable]
+    ) -> TensorVariable:
+        """Return the log density of y > 0 together with the further outcomes."""
+        return self.log_density(y, parameters)
+
+    def check_data(self, y: pd.Series, observed: Mapping[str, pd.Series]) -> None:
+        """Refuse outcomes that it can't produce. y is known to be finite and not negative."""
+        refuse_rows(
+            y,
+            self.discrete & (y % 1 != 0),
+            f"The {self.name} family needs counts, but the response {y.name!r} is not a whole number",
+            'For a rate, use the count with exposure=. For amounts, use family="tweedie".',
+        )
+
+    def typical_location(self, log_mean: float) -> float:
+        """Return the centre of the default prior, for data with this log mean."""
+        return log_mean
+
     def extra_priors(self) -> list[PriorSlot]:
         """Return the default prior of each estimated parameter in ``Parameters.extra``."""
         return []
@@ -124,3 +155,17 @@ class Family(ABC):
         It is asked for when only the mean varies by row. Most families have none.
         """
         return None
+
+
+class CompoundFamily(Family):
+    """A family whose value is the sum of a latent number of events."""
+
+    @abstractmethod
+    def log_event_rate(self, parameters: Parameters) -> TensorVariable:
+        """Return the log of the expected number of events."""
+
+    @abstractmethod
+    def draw_events(
+        self, rng: np.random.Generator, y: np.ndarray, parameters: Parameters
+    ) -> np.ndarray:
+        """Draw the number of events behind each positive y."""

@@ -6,16 +6,18 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.elementwise import log_any_event
 from zeromass.distributions.kernel.arrays import draw_array
 from zeromass.distributions.kernel.compiler import Entry
+from zeromass.distributions.kernel.draws import draw_events
 from zeromass.distributions.kernel.total import TOTAL, pack
 from zeromass.distributions.ops import tweedie_rows
-from zeromass.errors import ModelError
-from zeromass.families.base import Family, Parameters, Positives
+from zeromass.errors import ModelError, refuse_rows
+from zeromass.families.base import CompoundFamily, Parameters, Positives
 from zeromass.priors import Uniform
 from zeromass.priors.resolution import PriorSlot
 
@@ -24,19 +26,17 @@ def _natural(parameters: Parameters) -> tuple[Any, Any, Any]:
     return pt.exp(parameters.location), pt.exp(parameters.log_dispersion), parameters.extra["p"]
 
 
-def _log_rate(parameters: Parameters) -> TensorVariable:
-    power = 2 - parameters.extra["p"]
-    return power * parameters.location - (parameters.log_dispersion + pt.log(power))
-
-
 @dataclass(frozen=True)
-class Tweedie(Family):
+class Tweedie(CompoundFamily):
     """A Poisson number of Gamma amounts: mean mu, variance phi mu^p, and zeros of its own.
 
     Parameters
     ----------
     p : float, optional
         Fix the power at this value between 1 and 2. By default it is estimated.
+    events : str, optional
+        A column of observed event counts, such as numbers of claims. The likelihood is then
+        that of the count and the amount together.
     """
 
     name = "tweedie"
@@ -45,6 +45,7 @@ class Tweedie(Family):
     dispersion_unit_note = "for y over its mean"
 
     p: float | None = None
+    events: str | None = None
 
     def __post_init__(self) -> None:
         if self.p is not None and not (isinstance(self.p, Real) and 1 < self.p < 2):
@@ -56,14 +57,61 @@ class Tweedie(Family):
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         return tweedie_rows("logpdf", y, *_natural(parameters))
 
+    def observed_columns(self) -> dict[str, str]:
+        return {} if self.events is None else {"events": self.events}
+
+    def log_joint(
+        self, y: TensorVariable, parameters: Parameters, observed: Mapping[str, TensorVariable]
+    ) -> TensorVariable:
+        if self.events is None:
+            return self.log_density(y, parameters)
+        count, log_rate, p = (
+            observed["events"],
+            self.log_event_rate(parameters),
+            parameters.extra["p"],
+        )
+        alpha = (2 - p) / (p - 1)
+        log_scaled = pt.log(y) - parameters.location + log_rate + pt.log(alpha)
+        of_count = count * log_rate - pt.exp(log_rate) - pt.gammaln(count + 1)
+        of_amount = count * alpha * log_scaled - pt.exp(log_scaled) - pt.gammaln(count * alpha)
+        return of_count + of_amount - pt.log(y)
+
+    def check_data(self, y: pd.Series, observed: Mapping[str, pd.Series]) -> None:
+        for count in observed.values():
+            subject = f"The event count {count.name!r}"
+            remedy = "Count only the events that have an amount, or drop those rows."
+            bad = (count < 0) | (count % 1 != 0)
+            refuse_rows(
+                count, bad, f"{subject} is not a whole number of 0 or more", "Correct them."
+            )
+            refuse_rows(
+                y,
+                (count == 0) & (y > 0),
+                f"{subject} is 0 but {y.name!r} is positive",
+                "Correct or drop them.",
+            )
+            refuse_rows(
+                count, (count > 0) & (y == 0), f"{subject} is positive but {y.name!r} is 0", remedy
+            )
+
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         return tweedie_rows("logsf", y, *_natural(parameters))
 
+    def log_event_rate(self, parameters: Parameters) -> TensorVariable:
+        power = 2 - parameters.extra["p"]
+        return power * parameters.location - (parameters.log_dispersion + pt.log(power))
+
+    def draw_events(
+        self, rng: np.random.Generator, y: np.ndarray, parameters: Parameters
+    ) -> np.ndarray:
+        p = parameters.extra["p"]
+        return draw_events(rng, (2 - p) * np.log(y) - parameters.log_dispersion - np.log(2 - p), p)
+
     def log_prob_zero(self, parameters: Parameters) -> TensorVariable:
-        return -pt.exp(_log_rate(parameters))
+        return -pt.exp(self.log_event_rate(parameters))
 
     def log_prob_positive(self, parameters: Parameters) -> TensorVariable:
-        return log_any_event(_log_rate(parameters))
+        return log_any_event(self.log_event_rate(parameters))
 
     def variance(self, parameters: Parameters) -> TensorVariable:
         return pt.exp(parameters.log_dispersion + parameters.extra["p"] * parameters.location)
@@ -89,5 +137,5 @@ class Tweedie(Family):
     def dispersion_unit(self, log_y: Any, log_exposure: Any, extra: Mapping[str, Any]) -> Any:
         return (2 - extra["p"]) * log_y + (extra["p"] - 1) * log_exposure
 
-    def total(self, positives: Positives) -> tuple[Entry, np.ndarray]:
+    def total(self, positives: Positives) -> tuple[Entry, np.ndarray] | None:
         return TOTAL, pack(positives.y, positives.weights, positives.cell)

@@ -1,6 +1,7 @@
 """Priors for ``zm.Model(priors=...)``, named and parameterised as in PyMC."""
 
 from zeromass.priors.distributions import (
+    LKJ,
     Beta,
     Exponential,
     Gamma,
@@ -14,6 +15,7 @@ from zeromass.priors.distributions import (
 )
 
 __all__ = [
+    "LKJ",
     "Beta",
     "Exponential",
     "Gamma",

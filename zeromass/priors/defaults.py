@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from zeromass.priors.distributions import POSITIVE, LogNormal, Normal
+from zeromass.priors.distributions import LKJ, POSITIVE, HalfNormal, LogNormal, Normal
 from zeromass.priors.resolution import PriorSlot
 
 # On the log or logit scale: 95% of the mass is within a factor of 134 either way.
@@ -35,3 +35,14 @@ def constant_dispersion_prior(name: str, coefficient: PriorSlot) -> PriorSlot:
     """Restate the prior of a dispersion's lone intercept on phi, shape or sigma."""
     natural = replace(coefficient, variable=name, label=None, prior=LogNormal(0, WIDTH))
     return replace(natural, bounds=POSITIVE, alternative=coefficient)
+
+
+def sd_prior(stem: str, label: str | None, scale: float, note: str) -> PriorSlot:
+    """Return the prior of a group effect's sd, for a column of this scale."""
+    slot = PriorSlot(f"{stem}_sd", label, HalfNormal(WIDTH / scale), note, POSITIVE)
+    return replace(slot, alternative=replace(slot, variable=f"{stem}_var"))
+
+
+def correlation_prior(variable: str) -> PriorSlot:
+    """Return the prior of a block's correlations."""
+    return PriorSlot(variable, None, LKJ(2))

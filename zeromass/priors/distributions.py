@@ -177,3 +177,10 @@ class Beta(Prior):
             size = moments[0] * (1 - moments[0]) / moments[1] - 1
             alpha, beta = moments[0] * size, (1 - moments[0]) * size
         super().__init__(alpha=alpha, beta=beta)
+
+
+class LKJ(Prior):
+    """LKJ prior on a correlation matrix: uniform at ``eta=1``, and closer to 0 above that."""
+
+    def __init__(self, eta: float = 1.0) -> None:
+        super().__init__(eta=eta)

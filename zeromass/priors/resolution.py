@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from zeromass.errors import ModelError, choices
-from zeromass.priors.distributions import REAL, Bounds, Prior
+from zeromass.priors.distributions import LKJ, REAL, Bounds, Prior
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,11 @@ def _fill(slot: PriorSlot, priors: Mapping[str, Prior]) -> PriorSlot:
         return other
     if prior is None:
         return slot
+    if isinstance(prior, LKJ) != isinstance(slot.prior, LKJ):
+        raise ModelError(
+            f"{slot.name} can't have the prior {prior}: correlations take zm.priors.LKJ, and "
+            "nothing else does."
+        )
     lower, upper = prior.within(slot.bounds)
     if not lower < upper:
         raise ModelError(

@@ -1,33 +1,115 @@
 """Hand a model's replicates to the checks."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from zeromass.checks.cells import cells_by
+from zeromass.checks.request import read_request
 from zeromass.checks.result import Check
-from zeromass.checks.statistics import Tally
-from zeromass.errors import check_probability
+from zeromass.checks.verdict import Subject
+from zeromass.design.groups import lies_within
+from zeromass.design.rows import blocks
 from zeromass.regression.description import title
-from zeromass.regression.posterior import Draws, row_blocks
-from zeromass.regression.sampling import as_seed
-from zeromass.regression.scoring import copies
+from zeromass.regression.posterior import Draws
+from zeromass.regression.predictive import Predictive, as_new_groups
+from zeromass.regression.specification import Specification
+from zeromass.zeros import Hurdle
 
 # Replicates are as many as the draws, unless that would simulate more values than this.
 _BUDGET = 40_000_000
 _FEWEST_REPLICATES = 400
 
 
-def check_fit(draws: Draws, by: Any, prob: float, seed: Any) -> Check:
-    """Simulate the data anew for each draw, and tally the statistics as the blocks pass."""
-    check_probability("prob", prob)
-    spec, rng = draws.spec, np.random.default_rng([as_seed(seed), 1])
-    row = copies(spec)
-    groupings = [cells.take(row) for cells in cells_by(spec.frame.iloc[spec.rows.position], by)]
-    draws = draws.thin(max(_FEWEST_REPLICATES, _BUDGET // len(row)))
-    y = spec.rows.y[row]
-    observed, replicated = Tally(groupings, y, 1), Tally(groupings, y, len(draws))
-    observed.add(slice(None), y[None])
-    for block in row_blocks(len(row), len(draws)):
-        replicated.add(block, draws.simulate(spec.rows.take(row[block]), rng))
-    return Check(observed.statistics(), replicated.statistics(), prob, title(spec))
+def replicates(draws: Draws, conditional: bool, seed: int) -> Iterator[np.ndarray]:
+    """Yield whole simulated data sets, a few draws at a time."""
+    rows = draws.spec.rows.take(draws.spec.copies())
+    rows, draws = rows if conditional else as_new_groups(draws, rows), draws.sized_for(len(rows))
+    for number, chunk in enumerate(blocks(len(draws), len(rows), 300_000)):
+        yield Predictive(draws.take(chunk), [seed, 1, number], in_pieces=False).simulate(rows)
+
+
+def fitted_means(draws: Draws) -> np.ndarray:
+    """Return each row's mean without its group's own effects and state, which have seen y."""
+    rows, typical = draws.spec.rows, draws.mean()
+    return typical.evaluate("mean", typical.inputs(rows, without=rows.codes))[0]
+
+
+def check_draws(
+    draws: Draws,
+    group: Any,
+    by: Any,
+    own: Any,
+    conditional: bool,
+    prob: float,
+    seed: int,
+    prior: bool = False,
+) -> Check:
+    """Set the data against replicates from posterior or prior draws."""
+    spec, copies = draws.spec, draws.spec.copies()
+    frame = spec.frame.iloc[spec.rows.position]
+    derived = {"fitted": lambda: fitted_means(draws)}
+    if spec.design.roles.exposure is not None:
+        derived["exposure"] = lambda: np.exp(spec.rows.data["log_exposure"])
+    asked = by if isinstance(by, list | tuple) else [by]
+    for name in derived.keys() & {item for item in asked if isinstance(item, str)} - set(
+        frame.columns
+    ):
+        frame = frame.assign(**{name: derived[name]()})
+    if not isinstance(group, str | None) and len(group) == len(copies) > len(frame):
+        group = pd.Series(
+            np.asarray(group)[np.unique(copies, return_index=True)[1]],
+            frame.index,
+            name=getattr(group, "name", None),
+        )
+    request = read_request(
+        frame,
+        spec.own_group if group is None else group,
+        by,
+        own,
+        spec.likelihood.family.has_amounts,
+    )
+    described = (
+        "known groups' states and effects as fitted"
+        if conditional
+        else "with group states and effects redrawn"
+    )
+    subject = Subject(
+        title(spec),
+        request.groups and request.groups.column,
+        described if spec.design.groupings else "",
+        _features(spec, None if request.groups is None else request.groups.codes),
+        prior,
+    )
+    request = replace(
+        request,
+        by=[cells.take(copies) for cells in request.by],
+        groups=request.groups and request.groups.take(copies),
+    )
+    draws = draws.thin(max(_FEWEST_REPLICATES, _BUDGET // len(copies)))
+    return Check(spec.rows.y[copies], replicates(draws, conditional, seed), request, subject, prob)
+
+
+def _features(spec: Specification, checked: np.ndarray | None) -> frozenset[str]:
+    """Return what the model already has, so that the verdict doesn't suggest it."""
+    likelihood, parts, state = spec.likelihood, spec.design.parts, spec.likelihood.state
+    same = {
+        name
+        for name, codes in spec.rows.codes.items()
+        if checked is not None
+        and lies_within(codes, checked).all()
+        and lies_within(checked, codes).all()
+    }
+    hurdle = any(isinstance(mechanism, Hurdle) for mechanism in likelihood.mechanisms)
+    features = {
+        "hurdle": hurdle,
+        "inflation": "zero" in parts,
+        "state": state is not None and state.group in same,
+        "propensity": "zero" in parts and bool(same & set(parts["zero"].varying_labels)),
+        "intercept": bool(same & set(parts["mean"].varying_labels)),
+        "counts": likelihood.family.discrete,
+        "dispersion": "dispersion" in parts,
+    }
+    return frozenset(name for name, present in features.items() if present)

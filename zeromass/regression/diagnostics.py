@@ -1,16 +1,16 @@
 """Whether the draws can be trusted, in plain words."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import arviz_stats as azs
 import numpy as np
 import xarray as xr
 
-from zeromass.priors.resolution import PriorSlot
+from zeromass.regression.specification import Specification
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400
+_EFFECTS_CHECKED = 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Diagnostics:
     divergences: int
     problems: tuple[str, ...]
     notes: tuple[str, ...]
+    longer_would_help: bool = field(repr=False)
 
     @property
     def ok(self) -> bool:
@@ -61,14 +62,34 @@ def _worst(statistic: xr.Dataset, sign: int) -> tuple[float, str]:
     return max(candidates, key=lambda candidate: candidate[0])[1:]
 
 
-def diagnose(
-    posterior: xr.Dataset, statistics: xr.Dataset, bounded: Mapping[str, PriorSlot]
-) -> Diagnostics:
-    """Assess the draws. ``bounded`` holds the parameters to check against their prior's ends."""
+def _screened(posterior: xr.Dataset) -> xr.Dataset:
+    """Keep, of each set of group effects, those whose chains wander most.
+
+    ArviZ's statistics take milliseconds for each parameter, and there may be thousands.
+    """
+    kept = {}
+    for name, variable in posterior.items():
+        chains, draws = variable.shape[:2]
+        if not str(name).endswith("_effect") or draws < 8:
+            kept[name] = variable
+            continue
+        values = variable.to_numpy()[:, : draws - draws % 4].reshape(4 * chains, draws // 4, -1)
+        within = np.einsum("abc,abc->c", values, values) / (chains * (draws - draws % 4))
+        means = values.mean(axis=1)
+        wander = means.var(axis=0) / (within - means.mean(axis=0) ** 2)
+        for flat in np.argsort(wander)[-_EFFECTS_CHECKED:]:
+            one = variable[(..., *np.unravel_index(flat, variable.shape[2:]))]
+            labels = ", ".join(str(one[dim].item()) for dim in variable.dims[2:])
+            kept[f"{name}[{labels}]"] = one.reset_coords(drop=True)
+    return xr.Dataset(kept)
+
+
+def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset) -> Diagnostics:
+    """Assess the draws."""
     problems, notes = [], []
     if not posterior.attrs["complete"]:
         problems.append("Sampling was interrupted, so the draws are incomplete.")
-    halves = posterior
+    halves = posterior = _screened(posterior)
     if posterior.sizes["chain"] == 1:  # R-hat needs two chains; a lone one gives its halves.
         half = posterior.sizes["draw"] // 2
         pieces = [posterior.isel(draw=slice(at, at + half)).drop_vars("draw") for at in (0, half)]
@@ -95,15 +116,23 @@ def diagnose(
             f"{divergences} draws diverged: the sampler could not enter part of the posterior, so "
             f"the estimates may be biased. {remedy} tighter priors or simplify the model."
         )
-    elif statistics.attrs["retries"]:
+    elif statistics.attrs["smaller_step"]:
         notes.append(
             f"Divergences called for a smaller step, so it ran with target_accept={accept}."
         )
-    for name, slot in bounded.items():
+    if (thinning := statistics.attrs["thinning"]) > 1:
+        notes.append(
+            f"The chains mixed slowly, so they ran {thinning} times as long and were thinned."
+        )
+    for name in (slot.name for slot in spec.likelihood.family.extra_priors()):
+        slot = spec.priors[name]
         for end in slot.prior.within(slot.bounds):
             if abs(float(posterior[name].mean()) - end) < 1.3 * float(posterior[name].std()):
                 problems.append(
                     f"{name} lies against its bound of {end:g}, so the bound sets its estimate. The "
                     "data may call for another family, or for a wider prior."
                 )
-    return Diagnostics(r_hat, bulk[0], tail[0], divergences, tuple(problems), tuple(notes))
+    # Thinning can't help a run with too few draws, nor chains that are stuck far apart.
+    enough = posterior.sizes["chain"] * posterior.sizes["draw"] >= 5 * LEAST_ESS
+    slow = enough and (r_hat > MOST_RHAT or ess < LEAST_ESS) and r_hat < 1.3
+    return Diagnostics(r_hat, bulk[0], tail[0], divergences, tuple(problems), tuple(notes), slow)

@@ -1,28 +1,53 @@
 """``Fit``: a thin front to what can be done with a posterior."""
 
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from functools import cached_property
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 import arviz_stats as azs
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from zeromass.checks.result import Check
-from zeromass.comparison.scores import Observations
+from zeromass.comparison.scores import KFold, LeaveOneOut, Observations
 from zeromass.errors import check_probability
-from zeromass.regression.checking import check_fit
+from zeromass.regression import group_zeros, latent
+from zeromass.regression.checking import check_draws
 from zeromass.regression.description import describe
 from zeromass.regression.diagnostics import Diagnostics, diagnose
+from zeromass.regression.effect import Effect
+from zeromass.regression.files import target_path, write_atomically
+from zeromass.regression.inference_data import with_large_groups
 from zeromass.regression.posterior import Draws
 from zeromass.regression.prediction import Prediction
-from zeromass.regression.scoring import leave_one_out, observations
+from zeromass.regression.sampling import as_seed
+from zeromass.regression.scoring import loo
+from zeromass.regression.scoring.residuals import loo_residuals
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from zeromass.regression.model import Model
+
+_FORMATS = {
+    "float_format": "{:.4g}".format,
+    "formatters": {
+        "ess_bulk": "{:.0f}".format,
+        "ess_tail": "{:.0f}".format,
+        "r_hat": "{:.3f}".format,
+    },
+}
 
 
 class Fit:
     """A fitted model, as ``Model.fit`` returns it.
+
+    ``prob`` is always the probability of an equal-tailed interval. A ``seed`` left out is the
+    fit's own, so that results repeat exactly, except in predictions, which are then fresh.
 
     Attributes
     ----------
@@ -35,14 +60,16 @@ class Fit:
     def __init__(self, model: "Model", idata: xr.DataTree) -> None:
         self.model, self.idata = model, idata
         self._spec = model._spec
+        self._scores: dict[str | None, LeaveOneOut] = {}
 
     def __repr__(self) -> str:
-        table = self.summary().drop(columns=["mcse_mean", "mcse_sd"])
-        counts = dict.fromkeys(("ess_bulk", "ess_tail"), "{:.0f}".format)
-        text = table.to_string(
-            float_format="{:.4g}".format, formatters=counts | {"r_hat": "{:.3f}".format}
-        )
-        return f"{describe(self._spec)}\n\n{text}\n\n{self.diagnostics}"
+        table = self.summary().drop(columns=["mcse_mean", "mcse_sd"]).to_string(**_FORMATS)
+        return f"{describe(self._spec)}\n\n{table}\n\n{self.diagnostics}"
+
+    def _repr_html_(self) -> str:
+        table = self.summary().drop(columns=["mcse_mean", "mcse_sd"]).to_html(**_FORMATS)
+        verdict = f'<p style="white-space: pre-line">{escape(str(self.diagnostics))}</p>'
+        return f"<pre>{escape(describe(self._spec))}</pre>{table}{verdict}"
 
     @property
     def _posterior(self) -> xr.Dataset:
@@ -52,34 +79,42 @@ class Fit:
     def _draws(self) -> Draws:
         return Draws.of(self._spec, self._posterior)
 
+    def _seed(self, seed: Any) -> int:
+        return int(self._posterior.attrs["seed"]) if seed is None else as_seed(seed)
+
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """R-hat, effective sample sizes and divergences, and whether to trust the fit."""
-        extra = self._spec.likelihood.family.extra_priors()
-        bounded = {slot.name: self._spec.priors[slot.name] for slot in extra}
-        return diagnose(self._posterior, self.idata["sample_stats"].to_dataset(), bounded)
+        return diagnose(self._spec, self._posterior, self.idata["sample_stats"].to_dataset())
 
     @property
-    def observations(self) -> Observations:
-        """What its scores are scores of. ``zm.compare`` checks that models agree on it."""
-        return observations(self._spec)
+    def group(self) -> str | None:
+        """The model's own grouping: that of its state, or else its finest with effects."""
+        return self._spec.own_group
+
+    def observations(self, leave_out: str | None = None) -> Observations:
+        """Return what its scores are scores of. ``zm.compare`` checks that fits agree on it."""
+        return loo.observations(self._spec, leave_out)
 
     def summary(self, prob: float = 0.89) -> pd.DataFrame:
         """Return ArviZ's table of the parameters, unrounded and in the data's units.
 
-        Parameters
-        ----------
-        prob : float
-            The probability of the equal-tailed interval.
+        Individual group effects are left out; they are in ``idata``.
         """
         check_probability("prob", prob)
-        table = azs.summary(self._posterior, ci_prob=prob, ci_kind="eti", round_to="none")
-        return pd.DataFrame(table)
+        shown = [name for name in self._posterior if not str(name).endswith("_effect")]
+        return pd.DataFrame(
+            azs.summary(self._posterior[shown], ci_prob=prob, ci_kind="eti", round_to="none")
+        )
 
     def predict(
         self, new: Any = None, what: str = "mean", prob: float = 0.89, seed: Any = None
     ) -> pd.DataFrame:
         """Summarise a quantity's posterior for each row.
+
+        A known group has its fitted effects, and its state given its data. A new group gets
+        fresh ones for each draw. Without the group's column, the result is the average over the
+        population of groups.
 
         Parameters
         ----------
@@ -89,10 +124,6 @@ class Fit:
             ``"mean"`` (always E[Y], zeros included), ``"variance"``, ``"prob_zero"``,
             ``"prob_structural"``, ``"mean_if_positive"``, ``"var_if_positive"``, or ``"y"``
             for a new observation.
-        prob : float
-            The probability of the equal-tailed interval.
-        seed : int, optional
-            Makes random draws reproducible.
 
         Returns
         -------
@@ -106,36 +137,180 @@ class Fit:
         request = Prediction.check(self._draws, new, what, seed)
         return request.array(self._posterior["chain"], self._posterior["draw"])
 
+    def prob_all_zero(
+        self, new: Any = None, group: str | None = None, prob: float = 0.89
+    ) -> pd.DataFrame:
+        """Summarise, for each group, the probability that a fresh one with its rows is all zero.
+
+        Its state is summed out and its own effects are integrated out. ``group`` is a column,
+        by default the model's own grouping.
+        """
+        return group_zeros.prob_all_zero(self._draws, new, group, prob)
+
+    def zero_covariance(
+        self, new: Any = None, group: str | None = None, prob: float = 0.89
+    ) -> pd.DataFrame:
+        """Summarise, likewise, the covariance of two rows' zero indicators, averaged over pairs."""
+        return group_zeros.zero_covariance(self._draws, new, group, prob)
+
+    def structural(self, level: str | None = None, prob: float = 0.89) -> pd.DataFrame:
+        """Summarise the probability of being structurally zero, given the data.
+
+        Parameters
+        ----------
+        level : {"group", "row"}, optional
+            By default, each group under a ``GroupState``, and otherwise each row.
+        """
+        return latent.structural(self._draws, level, prob)
+
+    def events(self, prob: float = 0.89, seed: Any = None) -> pd.DataFrame:
+        """Summarise each row's Poisson count under a Tweedie, given its y.
+
+        Returns
+        -------
+        DataFrame
+            ``mean``, ``sd``, ``lower`` and ``upper`` of the count. ``rate`` is the expected
+            count over the row's exposure and ``size`` the mean amount of one event, each with
+            its ``_lower`` and ``_upper``.
+        """
+        return latent.events(self._draws, prob, self._seed(seed))
+
+    def effect(
+        self, column: str, values: Sequence[Any] | None = None, prob: float = 0.89
+    ) -> Effect:
+        """Return a column's average effect on E[Y], split into occurrence and amount.
+
+        Parameters
+        ----------
+        column : str
+            A predictor. A number gives the average slope, and a factor or a column of two
+            values gives contrasts with its first level.
+        values : list, optional
+            Contrast these values with the first of them instead.
+        """
+        return Effect(self._draws, column, values, prob)
+
     def check(
-        self, *, by: str | list[str] | None = None, prob: float = 0.89, seed: Any = None
+        self,
+        group: Any = None,
+        by: Any = None,
+        *,
+        statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
+        conditional: bool = False,
+        prob: float = 0.89,
+        seed: Any = None,
     ) -> Check:
         """Set the data's zeros and positives against replicates from the posterior.
 
         Parameters
         ----------
+        group : str, optional
+            A column whose groups' zeros are checked, whether or not the model knows of it. By
+            default, the model's own grouping.
         by : str or list of str, optional
-            Columns within whose levels, or quantile bins, the statistics are repeated.
-        prob : float
-            The probability of the intervals.
-        seed : int, optional
-            By default the fit's own, so that a check repeats exactly.
+            Columns within whose levels, or quantile bins, zeros and positives are checked.
+            ``"fitted"`` is the fitted mean, and ``"exposure"`` the exposure.
+        statistics : dict, optional
+            Further statistics by name, each a function from a vector like y to a number.
+        conditional : bool
+            Keep the groups' fitted states and effects. By default they are redrawn, which tests
+            their distribution too.
 
         Returns
         -------
         Check
             It prints its table and verdict, and has ``.table`` and ``.plot()``.
         """
-        seed = int(self._posterior.attrs["seed"]) if seed is None else seed
-        return check_fit(self._draws, by, prob, seed)
+        return check_draws(self._draws, group, by, statistics, conditional, prob, self._seed(seed))
 
-    def loo(self) -> azs.ELPDData:
-        """Estimate how well the model predicts each row from the others, by PSIS-LOO.
+    def residuals(self, seed: Any = None) -> pd.DataFrame:
+        """Return each row's ``pit`` and quantile ``residual``, given the other rows.
 
-        With ``repeats=``, one copy of a row is left out at a time. A ``zm.FitWarning`` names
-        the rows for which importance sampling can't be trusted.
+        Under the model they are uniform and standard normal. At a zero or a count they are
+        drawn at random within its probability.
         """
-        return self._loo
+        return loo_residuals(self._draws, self._seed(seed))
 
-    @cached_property
-    def _loo(self) -> azs.ELPDData:
-        return leave_one_out(self._draws, self._posterior)
+    def plot(self, kind: str = "distribution", group: Any = None, seed: Any = None) -> "Figure":
+        """Draw the fit against its data.
+
+        Parameters
+        ----------
+        kind : str
+            ``"distribution"`` (a rootogram, or the positives), ``"calibration"`` (of the
+            probability of a zero), ``"group_zeros"``, ``"residuals"`` or ``"loo_pit"``.
+        group : str, optional
+            The grouping for ``"group_zeros"``.
+        """
+        from zeromass.regression.figures import figure  # Matplotlib is slow to import.
+
+        return figure(self, self._draws, kind, group, self._seed(seed))
+
+    def loo(
+        self,
+        leave_out: str | None = None,
+        *,
+        max_refits: int = 25,
+        executor: Executor | None = None,
+    ) -> LeaveOneOut:
+        """Estimate how well the model predicts each held-out unit from the rest.
+
+        States are summed out and a unit's own effects are integrated out. A unit for which
+        importance sampling or that integral can't be trusted is refitted.
+
+        Parameters
+        ----------
+        leave_out : str, optional
+            A column whose whole groups are left out. By default each row is, given the rest of
+            its group, and with ``repeats=`` one copy at a time.
+        max_refits : int
+            If more units than this need a refit, it raises ``ModelError``.
+        executor : concurrent.futures.Executor, optional
+            Where to run the refits.
+        """
+        if not isinstance(leave_out, str | None) or leave_out not in self._scores:
+            self._scores[leave_out] = loo.leave_one_out(
+                self._draws, self._posterior, leave_out, max_refits, executor
+            )
+        return self._scores[leave_out]
+
+    def kfold(
+        self,
+        k: int = 10,
+        leave_out: str | None = None,
+        *,
+        seed: Any = 0,
+        executor: Executor | None = None,
+    ) -> KFold:
+        """Cross-validate by refitting without each of ``k`` random sets of units.
+
+        Parameters
+        ----------
+        leave_out : str, optional
+            A column whose groups are kept whole and scored whole. By default the model's own
+            grouping, or single rows if it has none.
+        seed : int
+            The same seed gives every model of the same data the same folds.
+        executor : concurrent.futures.Executor, optional
+            Where to run the refits.
+        """
+        return loo.k_fold(
+            self._draws, k, self.group if leave_out is None else leave_out, as_seed(seed), executor
+        )
+
+    def to_arviz(self, leave_out: str | None = None, seed: Any = None) -> xr.DataTree:
+        """Return ``idata`` with the large groups that ArviZ's own functions need.
+
+        They are ``log_likelihood`` (of the units that ``loo`` would leave out),
+        ``posterior_predictive`` (for the fitted groups), ``prior``, ``prior_predictive`` and
+        ``log_prior``.
+        """
+        return with_large_groups(self.idata, self._draws, leave_out, self._seed(seed))
+
+    def report(self, path: str | os.PathLike[str], group: Any = None, by: Any = None) -> None:
+        """Write one self-contained HTML page. ``group`` and ``by`` are as in ``check``."""
+        from zeromass.regression.figures import report  # Matplotlib is slow to import.
+
+        target = target_path(path)
+        page = report(self, self._draws, group, by)
+        write_atomically(target, lambda draft: draft.write_text(page, encoding="utf-8"))

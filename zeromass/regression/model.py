@@ -1,20 +1,27 @@
 """``zm.Model``: an immutable specification."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from html import escape
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pymc as pm
 
+from zeromass.checks.result import Check
 from zeromass.design.frames import as_frame
-from zeromass.errors import FitWarning
+from zeromass.errors import FitWarning, check_count
 from zeromass.families import Family
 from zeromass.priors import Prior
 from zeromass.priors.resolution import prior_table
+from zeromass.regression.checking import check_draws
 from zeromass.regression.description import describe
 from zeromass.regression.fit import Fit
 from zeromass.regression.inference_data import assemble
-from zeromass.regression.sampling import SamplerSettings, sample
+from zeromass.regression.posterior import Draws
+from zeromass.regression.pymc_model import draw_prior, to_pymc
+from zeromass.regression.sampling import SamplerSettings, as_seed, sample
 from zeromass.regression.specification import specify
 from zeromass.zeros import Mechanism
 
@@ -28,13 +35,15 @@ class Model:
     Parameters
     ----------
     formula : str
-        The response and the terms of its log mean, as in ``"y ~ x + offset(log(area))"``.
+        The response and the terms of its log mean, as in ``"y ~ x + s(z) + (1 | site)"``.
     data : DataFrame
         A pandas, polars or Arrow table, or a dict of columns. It is copied.
     family : str or Family
-        ``"tweedie"`` or ``"gamma"``, or an object such as ``zm.families.Tweedie(p=1.5)``.
-    zeros : Mechanism, optional
-        Where zeros come from, beyond the family's own: ``zm.Hurdle()``.
+        ``"tweedie"``, ``"gamma"``, ``"lognormal"``, ``"poisson"``, ``"negative_binomial"`` or
+        ``"bernoulli"``, or an object such as ``zm.families.Tweedie(p=1.5)``.
+    zeros : Mechanism or list, optional
+        Where zeros come from, beyond the family's own: ``zm.Hurdle()``, ``zm.Inflated()``,
+        ``zm.GroupState(group=...)``, or a list of one of the first two and a group state.
     dispersion : str
         The terms of the log dispersion. Larger always means more spread.
     exposure : str, optional
@@ -87,6 +96,9 @@ class Model:
     def __repr__(self) -> str:
         return f"{describe(self._spec)}\n\n{self.priors.to_string(justify='left')}"
 
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(describe(self._spec))}</pre>{self.priors.to_html(justify='left')}"
+
     @property
     def family(self) -> Family:
         """The base family."""
@@ -102,6 +114,30 @@ class Model:
         """A table of every parameter's prior, under the names that ``priors=`` takes."""
         return prior_table(self._spec.priors)
 
+    def to_pymc(self) -> pm.Model:
+        """Return the same model for PyMC's own functions, with the same posterior variables.
+
+        Rows with ``repeats=`` are written out. Under a ``GroupState`` the rows have only a joint
+        log-likelihood, so use ``Fit.loo`` and not ``pm.compute_log_likelihood``.
+        """
+        return to_pymc(self._spec)
+
+    def prior_check(
+        self,
+        group: Any = None,
+        by: Any = None,
+        *,
+        statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
+        draws: int = 1000,
+        prob: float = 0.89,
+        seed: Any = None,
+    ) -> Check:
+        """Set the data against replicates from the priors. The arguments are as in ``Fit.check``."""
+        check_count("draws", draws)
+        seed = as_seed(seed)
+        prior = Draws.of(self._spec, draw_prior(self._spec, draws, seed))
+        return check_draws(prior, group, by, statistics, False, prob, seed, prior=True)
+
     def fit(
         self,
         draws: int = 1000,
@@ -112,7 +148,8 @@ class Model:
     ) -> Fit:
         """Sample the posterior with NUTS.
 
-        If draws diverge, it samples again with a smaller step. A ``zm.FitWarning`` says what
+        If draws diverge it samples again with a smaller step, and if the chains mix slowly it
+        runs them longer and thins them. A ``zm.FitWarning`` says what
         is wrong if the result should not be trusted.
 
         Parameters
@@ -124,12 +161,14 @@ class Model:
         progress : bool
             Whether to report stages and show a progress bar.
         **sampler_options
-            ``tune`` (250), ``cores``, ``target_accept`` (which turns the retries off),
+            ``tune`` (250), ``cores``, ``target_accept`` (which fixes the step),
             ``maxdepth`` (10), ``adaptation`` (``"diag"`` or ``"low_rank"``), and ``nuts``, a
             dict of any other settings of nutpie's.
         """
         settings = SamplerSettings.check(draws, chains, seed, progress, sampler_options)
-        fit = Fit(self, assemble(self._spec, sample(self._spec, settings)))
+        groups, diagnostics = sample(self._spec, settings)
+        fit = Fit(self, assemble(self._spec, groups))
+        fit.diagnostics = diagnostics
         if not fit.diagnostics.ok:
             warnings.warn(str(fit.diagnostics), FitWarning, stacklevel=2)
         return fit

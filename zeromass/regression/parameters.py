@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 from pytensor.tensor import TensorVariable
 from scipy.linalg import block_diag
 
+from zeromass.design.effects import variable_name
 from zeromass.distributions.evaluation import AsData
 from zeromass.priors.defaults import WIDTH
 from zeromass.priors.resolution import PriorSlot
+from zeromass.regression.effect_graph import EffectGraph
 from zeromass.regression.specification import Specification
 
 
@@ -29,6 +32,8 @@ class ParameterGraph:
         All parts' coefficients, for the columns of ``Scaling.working_to_raw``.
     first_coefficient
         Where each part begins in that vector.
+    effects
+        The group effects and smooths, if there are any.
     reported
         The posterior variables, in the data's units, with their dimensions.
     starts
@@ -45,15 +50,17 @@ class ParameterGraph:
         self._extra_starts = family.fixed_parameters()
         self.extra = {name: data(value) for name, value in self._extra_starts.items()}
         for slot in estimated:
-            self.extra[slot.name] = self._scalar(slot, sum(slot.prior.within(slot.bounds)) / 2)
+            self.extra[slot.name] = self.scalar(slot, sum(slot.prior.within(slot.bounds)) / 2)
             self._extra_starts[slot.name] = float(self.starts[self.extra[slot.name]][0])
         sizes = [len(part.labels) for part in spec.design.parts.values()]
         self.first_coefficient = dict(zip(spec.design.parts, np.cumsum([0, *sizes]), strict=False))
         self._add_coefficients()
         self.reported |= {slot.name: (self.extra[slot.name], ()) for slot in estimated}
+        self.effects = EffectGraph(self) if spec.design.blocks else None
 
-    def _scalar(self, slot: PriorSlot, start: float, step: float = 1.0) -> TensorVariable:
-        variable = slot.prior.create(slot.name, slot.bounds, self.data)
+    def scalar(self, slot: PriorSlot, start: float, step: float = 1.0) -> TensorVariable:
+        """Add a variable with a slot's own prior."""
+        variable = slot.prior.create(variable_name(slot.name), slot.bounds, self.data)
         lower, upper = slot.prior.within(slot.bounds)
         if not lower < start < upper:
             margin = min(0.1 * step, (upper - lower) / 2)
@@ -89,9 +96,9 @@ class ParameterGraph:
         for k in np.flatnonzero(given):
             if slots[k].label is None:
                 sign = family.dispersion_sign
-                free.append(sign * pt.log(self._scalar(slots[k], math.exp(sign * starts[k])))[None])
+                free.append(sign * pt.log(self.scalar(slots[k], math.exp(sign * starts[k])))[None])
             else:
-                free.append(self._scalar(slots[k], starts[k], 1 / reaches[k])[None])
+                free.append(self.scalar(slots[k], starts[k], 1 / reaches[k])[None])
 
         # Inverted with a unit diagonal, so that the columns' units can't harm its accuracy.
         to_standard = block_diag(*(s.to_standard for s in scalings.values())) / spreads
@@ -115,3 +122,12 @@ class ParameterGraph:
             if name == "dispersion" and part.is_constant:
                 natural = pt.exp(family.dispersion_sign * own[0])
                 self.reported[str(family.dispersion_name)] = natural, ()
+
+    def dataset(self, values: list[np.ndarray]) -> xr.Dataset:
+        """Label draws of the reported variables, each by (chain, draw, ...)."""
+        variables = {
+            name: (("chain", "draw", *dims), array)
+            for (name, (_, dims)), array in zip(self.reported.items(), values, strict=True)
+        }
+        chains, draws = values[0].shape[:2]
+        return xr.Dataset(variables, {"chain": range(chains), "draw": range(draws), **self.coords})

@@ -1,30 +1,50 @@
-"""Posterior draws as the likelihood's inputs, a block of rows at a time."""
+"""Parameter draws as the likelihood's inputs, a block of rows at a time."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from zeromass.design.effects import Member
 from zeromass.design.rows import Rows
 from zeromass.regression.specification import Specification
+from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
 
-# Values in one block of draws by rows: small enough that NumPy's temporaries stay in cache.
-BLOCK_VALUES = 1_000_000
+# From this many values on, a second's compilation is repaid even with nothing cached.
+_WORTH_COMPILING = 20_000_000
+# The members of ``Outcome`` for positive rows and for zeros.
+_EVENTS = {
+    "y": ("log_density", "log_prob_zero"),
+    "joint": ("log_joint", "log_prob_zero"),
+    "survival": ("log_survival", "log_prob_positive"),
+}
 
 
-def row_blocks(n_rows: int, n_draws: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
-    """Cut the rows into blocks."""
-    step = max(1, values // n_draws)
-    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+def matrix_root(covariance: np.ndarray) -> np.ndarray:
+    """Return lower-triangular factors of a stack of covariances, which may be singular."""
+    sds = np.sqrt(np.einsum("...ii->...i", covariance))
+    if covariance.shape[-1] == 1:
+        return sds[..., None]
+    scale = np.maximum(sds[..., None] * sds[..., None, :], np.finfo(float).tiny)
+    return sds[..., None] * np.linalg.cholesky(covariance / scale + 1e-12 * np.eye(sds.shape[-1]))
 
 
 @dataclass(frozen=True)
 class Draws:
-    """Parameter values with chains and draws on one first axis."""
+    """Parameter values with chains and draws on one first axis.
+
+    Attributes
+    ----------
+    compiled
+        Whether to evaluate with compiled loops. Otherwise NumPy does it.
+    """
 
     spec: Specification
     values: dict[str, np.ndarray]
+    compiled: bool = False
+    _loadings: dict[str, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, spec: Specification, posterior: xr.Dataset) -> "Draws":
@@ -41,39 +61,97 @@ class Draws:
 
     def thin(self, count: int) -> "Draws":
         """Return at most ``count`` evenly spaced draws."""
-        return self.take(np.linspace(0, len(self) - 1, min(count, len(self))).astype(int))
+        return (
+            self
+            if count >= len(self)
+            else self.take(np.linspace(0, len(self) - 1, count).astype(int))
+        )
 
-    def inputs(self, rows: Rows) -> dict[str, np.ndarray]:
-        """Return the likelihood's inputs, as arrays that broadcast to (draw, row)."""
-        family = self.spec.likelihood.family
+    def mean(self) -> "Draws":
+        """Return one draw, at the mean."""
+        return replace(
+            self, values={k: v.mean(axis=0, keepdims=True) for k, v in self.values.items()}
+        )
+
+    def sized_for(self, evaluations: float) -> "Draws":
+        """Return the draws, set up for this many evaluations of each."""
+        return replace(self, compiled=len(self) * evaluations >= _WORTH_COMPILING)
+
+    def evaluate(
+        self, quantity: Quantity, inputs: Inputs, likelihood: Likelihood | None = None
+    ) -> Any:
+        """Evaluate a quantity of the model's likelihood, or of another."""
+        return (likelihood or self.spec.likelihood).evaluate(quantity, inputs, self.compiled)
+
+    def members(self, group: str) -> list[Member]:
+        """Return the columns that vary by a grouping."""
+        return [
+            m for block in self.spec.design.blocks if block.group == group for m in block.members
+        ]
+
+    def loadings(self, group: str) -> np.ndarray:
+        """Return, by draw, the matrix that turns standard normals into one level's effects."""
+        if group not in self._loadings:
+            members = self.members(group)
+            correlation = np.tile(np.eye(len(members)), (len(self), 1, 1))
+            taken: dict[str, int] = {}
+            for block in (b for b in self.spec.design.blocks if b.group == group):
+                name, at = block.correlation_name, members.index(block.members[0])
+                for a, b in block.pairs.values():
+                    value = self.values[name][:, taken.get(name, 0)]
+                    correlation[:, at + a, at + b] = correlation[:, at + b, at + a] = value
+                    taken[name] = taken.get(name, 0) + 1
+            sds = np.transpose([self.values[f"{m.stem}_sd"][:, m.column] for m in members])
+            self._loadings[group] = sds[..., None] * matrix_root(correlation)
+        return self._loadings[group]
+
+    def reach(self, rows: Rows, group: str) -> dict[str, np.ndarray]:
+        """Return how each part moves with a level's standard normals, by (normal, draw, row)."""
+        loadings, reach = self.loadings(group), {}
+        for k, member in enumerate(self.members(group)):
+            column = rows.parts[member.part].varying[group][:, member.column]
+            reach[member.part] = reach.get(member.part, 0) + loadings[:, k].T[..., None] * column
+        return reach
+
+    def inputs(self, rows: Rows, without: Collection[str] = ()) -> dict[str, np.ndarray]:
+        """Return the likelihood's inputs, as arrays that broadcast to (draw, row).
+
+        Effects are those of known levels. New levels, absent groupings and the groupings in
+        ``without`` get none. ``state`` is the logit before the group's data.
+        """
+        family, design = self.spec.likelihood.family, self.spec.design
         inputs = {name: np.array([[value]]) for name, value in family.fixed_parameters().items()}
         inputs |= {slot.name: self.values[slot.name][:, None] for slot in family.extra_priors()}
         for name, part in rows.parts.items():
             coefficients = self.values.get(f"{name}_coef", np.empty((len(self), 0)))
             # The mean always spans the rows, so that every result does.
-            constant = name != "mean" and self.spec.design.parts[name].is_constant
+            constant = name != "mean" and design.parts[name].is_constant
             inputs[name] = coefficients if constant else coefficients @ part.matrix.T
             if part.offset is not None:
                 inputs[name] += part.offset
-        if rows.log_exposure is not None:
-            inputs["log_exposure"] = rows.log_exposure[None]
-        return inputs
+        for member in (member for block in design.blocks for member in block.members):
+            part, effects = rows.parts[member.part], self.values[f"{member.stem}_effect"]
+            if member.label is None:
+                inputs[member.part] += effects @ part.smooths[member.group].T
+            elif member.group in rows.codes and member.group not in without:
+                codes = rows.codes[member.group]
+                known = codes < effects.shape[1]
+                if known.any():
+                    column = known * part.varying[member.group][:, member.column]
+                    inputs[member.part] += effects[:, codes * known, member.column] * column
+        return inputs | {name: vector[None] for name, vector in rows.data.items()}
 
-    def evaluate(self, quantity: str, rows: Rows) -> np.ndarray:
-        """Return a quantity of ``Outcome`` that takes no y, by (draw, row)."""
-        return self.spec.likelihood.evaluate(quantity, self.inputs(rows))
+    def log_likelihood(self, inputs: Inputs, of: str = "y") -> np.ndarray:
+        """Return each row's log-likelihood were its group capable. Positive rows must come first.
 
-    def log_likelihood(self, rows: Rows) -> np.ndarray:
-        """Return the log-likelihood of one copy of each row, by (draw, row)."""
-        likelihood, result = self.spec.likelihood, np.empty((len(self), len(rows)))
-        for quantity, among in (("log_prob_zero", rows.y == 0), ("log_density", rows.y > 0)):
-            if among.any():
-                some = rows.take(among)
-                result[:, among] = likelihood.evaluate(
-                    quantity, self.inputs(some) | {"y": some.y[None]}
-                )
+        It is that of ``"y"``, of the ``"joint"`` outcomes that were fitted, or of ``"survival"``:
+        the event of a value above y.
+        """
+        likelihood, count = self.spec.likelihood.by_row, int(np.sum(inputs["y"] > 0))
+        result, (positive, zero) = np.empty(inputs["mean"].shape), _EVENTS[of]
+        for quantity, rows in ((positive, slice(count)), (zero, slice(count, None))):
+            if result[:, rows].size:
+                wide = inputs["y"].shape[1]
+                some = {k: v[:, rows] if v.shape[1] == wide else v for k, v in inputs.items()}
+                result[:, rows] = self.evaluate(quantity, some, likelihood)
         return result
-
-    def simulate(self, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-        """Return one new y for each (draw, row)."""
-        return self.spec.likelihood.draw(rng, self.inputs(rows))

@@ -1,6 +1,6 @@
 """Predictions for the training rows or for new ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from zeromass.design.frames import as_frame
-from zeromass.design.rows import Rows
+from zeromass.design.rows import Rows, blocks
 from zeromass.errors import ModelError, check_choice, check_probability
-from zeromass.regression.posterior import Draws, row_blocks
+from zeromass.regression.posterior import Draws
+from zeromass.regression.predictive import Predictive
 from zeromass.regression.sampling import as_seed
+from zeromass.regression.specification import Specification
 
 MOST_VALUES = 250_000_000
 # What can be predicted, with its value for a row of no exposure.
@@ -36,6 +38,26 @@ def check_size(n_draws: int, n_rows: int, remedy: str) -> None:
         )
 
 
+def summarise(
+    pieces: Iterable[tuple[Any, np.ndarray]], index: pd.Index, prob: float
+) -> pd.DataFrame:
+    """Return the mean, sd and equal-tailed interval, from positions and values by (draw, position)."""
+    check_probability("prob", prob)
+    table = np.full((len(index), 4), np.nan)
+    for position, values in pieces:
+        ordered = np.sort(np.ascontiguousarray(values.T), axis=1)
+        # Order statistics, so that an interval for y ends on values that y can take.
+        tail = int((1 - prob) / 2 * len(values))
+        columns = ordered.mean(1), ordered.std(1, ddof=1), ordered[:, tail], ordered[:, -1 - tail]
+        table[position] = np.transpose(columns)
+    return pd.DataFrame(table, index=index, columns=["mean", "sd", "lower", "upper"])
+
+
+def frame_to_predict(spec: Specification, new: Any) -> pd.DataFrame:
+    """Return the user's rows, or else the model's own."""
+    return spec.frame.iloc[spec.design.complete] if new is None else as_frame(new, "new")
+
+
 @dataclass(frozen=True)
 class Prediction:
     """A checked request. Rows that can't be predicted stay in place, as missing."""
@@ -52,36 +74,23 @@ class Prediction:
         """Read the rows, or refuse them."""
         check_choice("what", what, _WITHOUT_EXPOSURE)
         spec = draws.spec
-        frame = spec.frame.iloc[spec.design.complete] if new is None else as_frame(new, "new")
+        frame = frame_to_predict(spec, new)
         return cls(draws, frame.index, *spec.design.encode(frame), what, as_seed(seed))
 
     def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield positions in the frame, and their values by (draw, row)."""
-        rng = np.random.default_rng(self.seed)
+        predictive = Predictive(self.draws.sized_for(len(self.rows)), self.seed)
         yield self.unexposed, np.full((2, 1), _WITHOUT_EXPOSURE[self.what])
-        for block in row_blocks(len(self.rows), len(self.draws)):
+        for block in blocks(len(self.rows), len(self.draws)):
             rows = self.rows.take(block)
             if self.what == "y":
-                yield rows.position, self.draws.simulate(rows, rng)
+                yield rows.position, predictive.simulate(rows)
             else:
-                yield rows.position, self.draws.evaluate(self.what, rows)
+                yield rows.position, predictive.evaluate(self.what, rows)
 
     def summary(self, prob: float) -> pd.DataFrame:
         """Return each row's posterior mean, sd and equal-tailed interval."""
-        check_probability("prob", prob)
-        table = np.full((len(self.index), 4), np.nan)
-        for position, values in self._blocks():
-            ordered = np.sort(values.T, axis=1)
-            # Order statistics, so that an interval for y ends on values that y can take.
-            tail = int((1 - prob) / 2 * len(values))
-            columns = (
-                ordered.mean(1),
-                ordered.std(1, ddof=1),
-                ordered[:, tail],
-                ordered[:, -1 - tail],
-            )
-            table[position] = np.transpose(columns)
-        return pd.DataFrame(table, index=self.index, columns=["mean", "sd", "lower", "upper"])
+        return summarise(self._blocks(), self.index, prob)
 
     def array(self, chain: xr.DataArray, draw: xr.DataArray) -> xr.DataArray:
         """Return every draw, by (chain, draw, row)."""

@@ -10,6 +10,8 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from zeromass.errors import ModelError, check_choice, check_count, check_probability
+from zeromass.regression.diagnostics import Diagnostics, diagnose
+from zeromass.regression.sampler.coordinates import Coordinates
 from zeromass.regression.sampler.curvature import fit_coordinates
 from zeromass.regression.sampler.nuts import run_nuts
 from zeromass.regression.sampler.target import Target
@@ -19,6 +21,7 @@ _OPTIONS = ("tune", "cores", "target_accept", "maxdepth", "adaptation", "nuts")
 # Chains start in the bulk with the right scales, so they need little warm-up.
 _TUNE = 250
 _TARGET_ACCEPTS = (0.8, 0.95, 0.99)
+_LONGER, _MOST_THINNING, _MOST_STORED = 3, 9, 100_000_000
 
 
 @dataclass(frozen=True)
@@ -62,38 +65,77 @@ def as_seed(seed: Any) -> int:
     return int(seed)
 
 
-def sample(spec: Specification, settings: SamplerSettings) -> dict[str, xr.Dataset]:
-    """Return the ``posterior`` and ``sample_stats`` groups."""
+def sample(
+    spec: Specification, settings: SamplerSettings
+) -> tuple[dict[str, xr.Dataset], Diagnostics]:
+    """Return the ``posterior`` and ``sample_stats`` groups, and their diagnostics."""
     began = time.perf_counter()
-    target = Target.build(
-        spec, lambda: settings.say("Compiling this kind of model. That happens once on a machine.")
-    )
-    fixed = settings.options.get("target_accept")
+    target = Target.build(spec, settings.say)
+    accept, thin, attempt = settings.options.get("target_accept", _TARGET_ACCEPTS[0]), 1, 0
     # The chains are the parallel work; BLAS threads under them would only contend.
     with threadpool_limits(1, "blas"):
         coordinates = fit_coordinates(target)
-        for attempt, accept in enumerate([fixed] if fixed else _TARGET_ACCEPTS):
-            settings.say(f"Sampling {settings.chains} chains of {settings.draws} draws.")
-            points, statistics = run_nuts(
-                coordinates,
-                draws=settings.draws,
-                chains=settings.chains,
-                seed=int(np.random.default_rng([settings.seed, attempt]).integers(2**63)),
-                progress_bar=settings.progress,
-                **({"tune": _TUNE} | settings.options | {"target_accept": accept}),
-            )
-            points, statistics = _finished_draws(points, statistics)
-            complete = points.shape[:2] == (settings.chains, settings.draws)
-            divergences = int(statistics["diverging"].sum())
-            if not divergences or not complete or fixed or accept == _TARGET_ACCEPTS[-1]:
+        settings.say(f"Sampling {settings.chains} chains of {settings.draws} draws.")
+        while True:
+            posterior, statistics = _run(target, coordinates, settings, accept, thin, attempt)
+            diagnostics = diagnose(spec, posterior, statistics)
+            smaller = [value for value in _TARGET_ACCEPTS if value > accept]
+            longer = thin * _LONGER
+            stored = settings.chains * settings.draws * longer * len(target.start)
+            if not posterior.attrs["complete"]:
                 break
-            settings.say(f"{divergences} draws diverged, so sampling again with a smaller step.")
-        posterior = target.report(coordinates.positions(points))
-    seconds = time.perf_counter() - began
-    settings.say(f"Finished in {seconds:.1f} s." if complete else "Interrupted.")
-    facts = {"seed": settings.seed, "complete": int(complete), "sampling_time": seconds}
-    statistics = statistics.assign_attrs(target_accept=accept, retries=attempt)
-    return {"posterior": posterior.assign_attrs(facts), "sample_stats": statistics}
+            if diagnostics.divergences and smaller and "target_accept" not in settings.options:
+                accept = smaller[0]
+                settings.say(
+                    f"{diagnostics.divergences} draws diverged. Sampling again with a smaller step."
+                )
+            elif (
+                diagnostics.longer_would_help
+                and longer <= _MOST_THINNING
+                and stored <= _MOST_STORED
+            ):
+                thin = longer
+                settings.say(f"The chains mixed slowly. Running them {thin} times as long.")
+            else:
+                break
+            attempt += 1
+    posterior.attrs["sampling_time"] = seconds = time.perf_counter() - began
+    settings.say(f"Finished in {seconds:.1f} s." if posterior.attrs["complete"] else "Interrupted.")
+    return {"posterior": posterior, "sample_stats": statistics}, diagnostics
+
+
+def _run(
+    target: Target,
+    coordinates: Coordinates,
+    settings: SamplerSettings,
+    accept: float,
+    thin: int,
+    attempt: int,
+) -> tuple[xr.Dataset, xr.Dataset]:
+    points, statistics = run_nuts(
+        coordinates,
+        draws=settings.draws * thin,
+        chains=settings.chains,
+        seed=int(np.random.default_rng([settings.seed, attempt]).integers(2**63)),
+        progress_bar=settings.progress,
+        **({"tune": _TUNE * min(thin, 4)} | settings.options | {"target_accept": accept}),
+    )
+    points, statistics = _finished_draws(points, statistics)
+    complete = points.shape[:2] == (settings.chains, settings.draws * thin)
+    # A divergence counts even if thinning drops its draw.
+    diverging = np.logical_or.reduceat(
+        statistics["diverging"].to_numpy(), range(0, points.shape[1], thin), axis=1
+    )
+    posterior, log_prior = target.report(coordinates.positions(points[:, ::thin]))
+    statistics = statistics.isel(draw=slice(None, None, thin)).assign_coords(draw=posterior["draw"])
+    statistics = statistics.assign(
+        diverging=(("chain", "draw"), diverging), log_prior=(("chain", "draw"), log_prior)
+    )
+    retried = accept != settings.options.get("target_accept", _TARGET_ACCEPTS[0])
+    return (
+        posterior.assign_attrs(seed=settings.seed, complete=int(complete)),
+        statistics.assign_attrs(target_accept=accept, smaller_step=int(retried), thinning=thin),
+    )
 
 
 def _finished_draws(points: np.ndarray, statistics: xr.Dataset) -> tuple[np.ndarray, xr.Dataset]:

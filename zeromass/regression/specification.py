@@ -9,14 +9,24 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from zeromass.design.design import Design, Roles
+from zeromass.design.effects import EffectBlock, Member
 from zeromass.design.formula import RightSide, parse_model, parse_part
+from zeromass.design.groups import group_rows
 from zeromass.design.rows import Rows
-from zeromass.errors import ModelError, check_choice, refuse_rows
+from zeromass.errors import ModelError, check_choice
 from zeromass.families import Family, as_family
-from zeromass.priors.defaults import coefficient_priors, constant_dispersion_prior
+from zeromass.priors.defaults import (
+    coefficient_priors,
+    constant_dispersion_prior,
+    correlation_prior,
+    sd_prior,
+)
 from zeromass.priors.resolution import PriorSlot, resolve
+from zeromass.regression.identification import check_data, check_identified
 from zeromass.zeros import Mechanism
 from zeromass.zeros.likelihood import Likelihood
+
+_MOST_COPIES = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -40,10 +50,66 @@ class Specification:
     log_exposure: float
     priors: Mapping[str, PriorSlot]
 
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the fitted rows."""
+        return self.frame.index[self.rows.position]
+
+    @property
+    def own_group(self) -> str | None:
+        """The grouping of the state, or else the finest one with effects and repeated rows."""
+        sizes = {
+            k: len(g) for k, g in self.design.groupings.items() if len(g) < self.rows.repeats.sum()
+        }
+        return self.design.roles.state_group or max(sizes, key=sizes.__getitem__, default=None)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether every recorded value has a probability, and not a density."""
+        return self.likelihood.family.discrete
+
+    @property
+    def measure(self) -> str:
+        """What the likelihood of a positive is, in words."""
+        return "a count by its probability mass" if self.is_discrete else "an amount by its density"
+
+    def grouping(self, argument: str, name: Any) -> tuple[pd.Index, np.ndarray]:
+        """Return the levels of any grouping column, and each fitted row's."""
+        return group_rows(self.frame.iloc[self.rows.position], argument, name)
+
+    def copies(self) -> np.ndarray:
+        """Return each row's number as often as ``repeats=`` says."""
+        if (total := self.rows.repeats.sum()) > _MOST_COPIES:
+            raise ModelError(
+                f"The repeats add up to {total:,.0f} rows, and {_MOST_COPIES:,} at most can be "
+                "taken one by one, as this needs. Fit a random subset of the rows for it."
+            )
+        return np.repeat(np.arange(len(self.rows)), self.rows.repeats.astype(int))
+
     def coefficient_slots(self, part: str) -> list[PriorSlot]:
         """Return the prior of each of a part's coefficients, in order."""
         natural = self.likelihood.family.dispersion_name if part == "dispersion" else None
         return [slot for slot in self.priors.values() if slot.variable in (f"{part}_coef", natural)]
+
+    def sd_slot(self, member: Member) -> PriorSlot:
+        """Return the prior of a member's sd, or of its variance if the user set that."""
+        names = f"{member.stem}_sd", f"{member.stem}_var"
+        return next(
+            s for s in self.priors.values() if s.variable in names and s.label == member.label
+        )
+
+    def effect_scaling(self, block: EffectBlock) -> np.ndarray:
+        """Return the map from a block's raw effects to those that its priors describe.
+
+        Default priors describe centred columns, so that the origin of x doesn't matter. The
+        user's describe raw ones, so a block with any of those is scaled but not centred.
+        """
+        if self.priors:
+            slots = [self.sd_slot(member) for member in block.members]
+            slots += [self.priors[block.correlation_name]] if block.pairs else []
+            if any(slot.given for slot in slots):
+                return np.diag(block.reaches)
+        return block.to_standard
 
 
 def specify(
@@ -65,11 +131,18 @@ def specify(
         mechanism.check(likelihood.family, exposure is not None)
     response, mean = parse_model(formula)
     formulas = _formulas(likelihood, mean, parse_part("dispersion", dispersion))
-    roles = Roles(response, formulas, exposure, repeats, drop_missing=missing == "drop")
+    observed, state = likelihood.family.observed_columns(), likelihood.state
+    state_group = None if state is None else state.group
+    roles = Roles(response, formulas, exposure, repeats, observed, state_group, missing == "drop")
+    if exposure is not None:  # A family that takes no exposure refuses it here.
+        likelihood.reads("mean", (*formulas, *likelihood.extra_names, "log_exposure"))
     design, rows = Design.learn(roles, frame)
-    _check_response(likelihood, roles.response_name, pd.Series(rows.y, frame.index[rows.position]))
+    check_data(likelihood, design, rows, frame.index[rows.position])
+    check_identified(likelihood, design, rows)
     spec = Specification(frame, design, rows, likelihood, *_scales(likelihood, rows), priors={})
-    return replace(spec, priors=resolve(_default_priors(spec), priors))
+    for _ in range(2):  # The user's priors decide how a block's defaults are scaled.
+        spec = replace(spec, priors=resolve(_default_priors(spec), priors))
+    return spec
 
 
 def _mechanisms(zeros: Any) -> tuple[Mechanism, ...]:
@@ -77,11 +150,14 @@ def _mechanisms(zeros: Any) -> tuple[Mechanism, ...]:
     for mechanism in listed:
         if not isinstance(mechanism, Mechanism):
             raise ModelError(
-                f'zeros= takes a mechanism such as zm.Hurdle() or zm.Hurdle("~ x"), not {zeros!r}.'
+                f'zeros= takes a mechanism such as zm.Hurdle() or zm.Inflated("~ x"), not {zeros!r}.'
             )
     if len({mechanism.part for mechanism in listed}) < len(listed):
-        raise ModelError("zeros= takes one mechanism for rows: the data can't tell two apart.")
-    return tuple(listed)
+        raise ModelError(
+            "zeros= takes at most one mechanism for rows and one group state: the data can't tell "
+            "two of a kind apart."
+        )
+    return tuple(sorted(listed, key=lambda mechanism: mechanism.part == "state"))
 
 
 def _formulas(
@@ -101,30 +177,12 @@ def _formulas(
     return formulas
 
 
-def _check_response(likelihood: Likelihood, name: str, y: pd.Series) -> None:
-    family = likelihood.family
-    if not family.has_zeros and not likelihood.mechanisms:
-        refuse_rows(
-            y,
-            y == 0,
-            f"The {family.name} family can't produce zeros, but the response {name!r} is 0",
-            'Add zeros=zm.Hurdle(), or use family="tweedie".',
-        )
-    if family.discrete:
-        refuse_rows(
-            y,
-            y % 1 != 0,
-            f"The {family.name} family needs counts, but the response {name!r} is not a whole number",
-            'For a rate, use the count with exposure=. For amounts, use family="tweedie".',
-        )
-
-
 def _scales(likelihood: Likelihood, rows: Rows) -> tuple[dict[str, float], float, float]:
     """Return each part's centre, and the logs of the mean response and exposure."""
     family, weights = likelihood.family, rows.repeats
     log_exposure = 0.0
-    if rows.log_exposure is not None:
-        log_exposure = float(logsumexp(rows.log_exposure, b=weights / weights.sum()))
+    if "log_exposure" in rows.data:
+        log_exposure = float(logsumexp(rows.data["log_exposure"], b=weights / weights.sum()))
     centres = dict.fromkeys(rows.parts, 0.0)
     for mechanism in likelihood.mechanisms:
         centres[mechanism.part] = mechanism.typical_predictor(log_exposure)
@@ -132,7 +190,7 @@ def _scales(likelihood: Likelihood, rows: Rows) -> tuple[dict[str, float], float
     if any(mechanism.mean_is_of_positives(family) for mechanism in likelihood.mechanisms):
         described = weights * (rows.y > 0)
     log_y = float(np.log(np.average(rows.y, weights=described)))
-    centres["mean"] = log_y - log_exposure
+    centres["mean"] = family.typical_location(log_y - log_exposure)
     for name, part in rows.parts.items():
         if part.offset is not None and name == "mean":
             centres[name] -= logsumexp(part.offset, b=described / described.sum())
@@ -157,4 +215,10 @@ def _default_priors(spec: Specification) -> list[PriorSlot]:
         if name == "dispersion" and part.is_constant:
             coefficients = [constant_dispersion_prior(str(family.dispersion_name), coefficients[0])]
         slots += coefficients
+    for block in spec.design.blocks:
+        scaling = spec.effect_scaling(block)
+        for k, member in enumerate(block.members):
+            note = "at the mean of the predictors" if np.count_nonzero(scaling[k]) > 1 else ""
+            slots.append(sd_prior(member.stem, member.label, scaling[k, k], note))
+        slots += [correlation_prior(block.correlation_name)] if block.pairs else []
     return slots + family.extra_priors()

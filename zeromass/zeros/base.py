@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from pytensor.tensor import TensorVariable
 
+from zeromass.errors import ModelError
 from zeromass.families.base import Family
 from zeromass.zeros.outcome import Outcome
 
@@ -32,9 +33,14 @@ class Mechanism(ABC):
     ) -> Outcome:
         """Return a row's distribution under this mechanism."""
 
-    @abstractmethod
     def check(self, family: Family, has_exposure: bool) -> None:
         """Refuse a combination that has no meaning or is unidentified by construction."""
+        if not family.has_amounts:
+            raise ModelError(
+                f"The {family.name} family with {type(self).__name__} is not identified: a row "
+                "shows only the product of their two probabilities. Drop zeros=, or, if groups "
+                "were observed repeatedly, use zm.GroupState(group=...)."
+            )
 
     def mean_is_of_positives(self, family: Family) -> bool:
         """Say whether the mean's predictor describes the positive rows alone."""

@@ -53,8 +53,13 @@ class Hurdle(Mechanism):
         return Outcome(family, parameters, log_zero, log_weight, log_positive)
 
     def check(self, family: Family, has_exposure: bool) -> None:
+        super().check(family, has_exposure)
         if has_exposure and not self._keeps_mean(family):
-            remedy = "" if family.has_zeros else 'Use zm.Hurdle(link="poisson"), which does. '
+            remedy = (
+                "zm.Inflated() takes an exposure, as does the Poisson link for gamma and lognormal. "
+                if family.has_zeros
+                else 'Use zm.Hurdle(link="poisson"), which does. '
+            )
             raise ModelError(
                 f"exposure= multiplies the number of events, and a {self.link}-link hurdle on the "
                 f"{family.name} family has no one number of events. {remedy}To say yourself where "

@@ -3,23 +3,31 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from inspect import signature
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph import ancestors
+from pytensor.tensor import TensorVariable
 
+from zeromass.distributions.bulk import bulk_function
 from zeromass.distributions.evaluation import numpy_function
 from zeromass.families.base import Family, Parameters
 from zeromass.zeros.base import Mechanism
+from zeromass.zeros.group_state import GroupState
 from zeromass.zeros.outcome import Outcome
 
 type Inputs = Mapping[str, Any]
-"""Each part's linear predictor, the family's extra parameters and ``log_exposure``, by name."""
+"""By name: each part's linear predictor, the family's extra parameters, and the rows' data."""
+
+type Quantity = str | Callable[[Likelihood, Inputs], Any]
+"""The name of a member of ``Outcome``, or a function that builds tensors from the inputs."""
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The map from linear predictors to a row's distribution."""
+    """The map from linear predictors to a row's distribution. A group state comes last."""
 
     family: Family
     mechanisms: tuple[Mechanism, ...] = ()
@@ -28,6 +36,16 @@ class Likelihood:
     def extra_names(self) -> list[str]:
         """The names of the family's extra parameters, fixed or estimated."""
         return [*self.family.fixed_parameters(), *(s.name for s in self.family.extra_priors())]
+
+    @property
+    def state(self) -> GroupState | None:
+        """The group state, if there is one."""
+        return next((m for m in self.mechanisms if isinstance(m, GroupState)), None)
+
+    @property
+    def by_row(self) -> "Likelihood":
+        """The likelihood of rows whose group is capable, which are independent."""
+        return Likelihood(self.family, tuple(m for m in self.mechanisms if m is not self.state))
 
     def outcome(self, inputs: Inputs) -> Outcome:
         """Return a row's distribution, from tensors."""
@@ -42,39 +60,84 @@ class Likelihood:
             outcome = mechanism.wrap(outcome, inputs[mechanism.part], log_exposure)
         return outcome
 
-    def _run(self, quantity: str, inputs: Inputs) -> tuple[Any, tuple[int, ...]]:
-        arrays = {name: np.asarray(value, dtype=np.float64) for name, value in inputs.items()}
+    def express(self, quantity: Quantity, inputs: Inputs) -> Any:
+        """Return a quantity as a tensor."""
+        if callable(quantity):
+            return quantity(self, inputs)
+        member = getattr(self.outcome(inputs), quantity)
+        if not callable(member):
+            return member
+        available = {"observed": inputs, **inputs}
+        return member(*(available[name] for name in signature(member).parameters))
+
+    def reads(self, quantity: Quantity, names: tuple[str, ...]) -> list[str]:
+        """Return those of the inputs on which a quantity depends."""
+        return _reads(self, quantity, names)
+
+    def evaluate(self, quantity: Quantity, inputs: Inputs, compiled: bool = False) -> Any:
+        """Evaluate a quantity on arrays that broadcast. Compiled, they must have two axes."""
+        shape = np.broadcast_shapes(*(np.shape(value) for value in inputs.values()))
+        read = self.reads(quantity, tuple(inputs))
+        arrays = {name: np.asarray(inputs[name], dtype=np.float64) for name in read}
         layout = tuple(
-            (name, tuple(1 if size == 1 else None for size in array.shape))
-            for name, array in arrays.items()
+            (
+                name,
+                tuple(1 if size == 1 else None for size in arrays[name].shape)
+                if name in read
+                else (),
+            )
+            for name in inputs
         )
-        shape = np.broadcast_shapes(*(array.shape for array in arrays.values()))
-        return _function(self, quantity, layout)(*arrays.values()), shape
+        results = _function(self, quantity, layout, compiled and bool(read))(arrays)
+        results = [np.broadcast_to(result, shape) for result in results]
+        return results if len(results) > 1 else results[0]
 
-    def evaluate(self, quantity: str, inputs: Inputs) -> np.ndarray:
-        """Evaluate a member of ``Outcome`` on arrays. One that takes y finds it in ``inputs``."""
-        return np.broadcast_to(*self._run(quantity, inputs))
-
-    def draw(self, rng: np.random.Generator, inputs: Inputs) -> np.ndarray:
-        """Draw y for each element of the arrays."""
-        (prob_zero, *values), shape = self._run("draw", inputs)
-        positive = rng.random(shape) >= prob_zero
-        location, log_dispersion, *extra = (np.broadcast_to(v, shape)[positive] for v in values)
+    def draw(self, rng: np.random.Generator, inputs: Inputs, compiled: bool = False) -> np.ndarray:
+        """Draw y for each element of the arrays, independently."""
+        prob_zero, *values = self.evaluate(_for_drawing, inputs, compiled)
+        positive = rng.random(prob_zero.shape) >= prob_zero
+        location, log_dispersion, *extra = (value[positive] for value in values)
+        # Draws from a wide prior can reach means and dispersions that overflow.
+        location, log_dispersion = np.clip(location, -300, 300), np.clip(log_dispersion, -300, 300)
         named = dict(zip(self.extra_names, extra, strict=True))
-        y = np.zeros(shape)
+        y = np.zeros(prob_zero.shape)
         y[positive] = self.family.draw_positive(rng, Parameters(location, log_dispersion, named))
         return y
 
 
-@lru_cache(maxsize=256)
-def _function(likelihood: Likelihood, quantity: str, layout: tuple[Any, ...]) -> Callable[..., Any]:
-    inputs = {name: pt.tensor(name, dtype="float64", shape=shape) for name, shape in layout}
+def group_log_likelihood(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
+    """Return a group's log-likelihood from ``state``, ``if_capable`` and ``all_zero``."""
+    assert likelihood.state is not None
+    all_zero = inputs["all_zero"] > 0
+    return likelihood.state.log_likelihood(inputs["state"], inputs["if_capable"], all_zero)
+
+
+def _for_drawing(likelihood: Likelihood, inputs: Inputs) -> list[TensorVariable]:
     outcome = likelihood.outcome(inputs)
-    if quantity == "draw":
-        base = outcome.parameters
-        outputs = [outcome.prob_zero(), base.location, base.log_dispersion, *base.extra.values()]
-    else:
-        outputs = getattr(outcome, quantity)
-        if callable(outputs):
-            outputs = outputs(*([inputs["y"]] if "y" in inputs else []))
-    return numpy_function(list(inputs.values()), outputs)
+    base = outcome.parameters
+    return [outcome.prob_zero(), base.location, base.log_dispersion, *base.extra.values()]
+
+
+@lru_cache(maxsize=512)
+def _reads(likelihood: Likelihood, quantity: Quantity, names: tuple[str, ...]) -> list[str]:
+    inputs = {name: pt.dscalar(name) for name in names}
+    result = likelihood.express(quantity, inputs)
+    reached = set(ancestors(result if isinstance(result, list) else [result]))
+    return [name for name in names if inputs[name] in reached]
+
+
+@lru_cache(maxsize=512)
+def _function(
+    likelihood: Likelihood, quantity: Quantity, layout: tuple[Any, ...], compiled: bool
+) -> Callable[[Inputs], Any]:
+    inputs = {
+        name: pt.tensor(name, dtype="float64", shape=() if compiled else shape)
+        for name, shape in layout
+    }
+    results = likelihood.express(quantity, inputs)
+    results = results if isinstance(results, list) else [results]
+    read = {name: inputs[name] for name in likelihood.reads(quantity, tuple(inputs))}
+    if compiled:
+        return bulk_function(read, dict(layout), results)
+    function = numpy_function(list(read.values()), results)
+    return lambda arrays: function(*arrays.values())

@@ -1,6 +1,8 @@
 """The distribution of one row: a family, reweighted between zero and the positives."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -42,15 +44,17 @@ class Outcome:
         """Return the log density, or log mass, at y > 0."""
         return self.log_weight + self.family.log_density(y, self.parameters)
 
-    def log_likelihood(self, y: TensorVariable) -> TensorVariable:
-        """Return the log probability at 0 and the log density elsewhere."""
-        # The unused branch gets a harmless value, or its gradient would be NaN.
-        return pt.switch(y > 0, self.log_density(pt.switch(y > 0, y, 1.0)), self.log_prob_zero)
+    def log_joint(self, y: TensorVariable, observed: Mapping[str, Any]) -> TensorVariable:
+        """Return the same together with the family's further outcomes. This is what is fitted."""
+        return self.log_weight + self.family.log_joint(y, self.parameters, observed)
 
     def log_survival(self, y: TensorVariable) -> TensorVariable:
-        """Return log P(Y > y) at y >= 0."""
-        above = self.family.log_survival(pt.switch(y > 0, y, 1.0), self.parameters)
-        return self.log_weight + pt.switch(y > 0, above, self._log_base_positive())
+        """Return log P(Y > y) at y > 0."""
+        return self.log_weight + self.family.log_survival(y, self.parameters)
+
+    def log_prob_positive(self) -> TensorVariable:
+        """Return log P(Y > 0)."""
+        return self.log_weight + self._log_base_positive()
 
     def _log_base_positive(self) -> TensorVariable:
         return self.family.log_prob_positive(self.parameters)
@@ -58,6 +62,10 @@ class Outcome:
     def prob_zero(self) -> TensorVariable:
         """Return P(Y = 0)."""
         return pt.exp(self.log_prob_zero)
+
+    def prob_positive(self) -> TensorVariable:
+        """Return P(Y > 0), with its own digits where it is small."""
+        return pt.exp(self.log_prob_positive())
 
     def prob_structural(self) -> TensorVariable:
         """Return the probability of a zero from a mechanism, not from the family."""

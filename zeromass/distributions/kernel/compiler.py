@@ -43,10 +43,15 @@ def inlined[F: Callable[..., Any]](function: F) -> F:
     return numba.njit(forceinline=True, **_INTERNAL)(function)
 
 
+def stamped[F: Callable[..., Any]](function: F) -> F:
+    """Put the kernel's hash in a function's name, and so in the name of its cache file."""
+    function.__qualname__ += f"_{SOURCE_HASH}"
+    return function
+
+
 def cached[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls, and keep it on disk."""
-    function.__qualname__ += f"_{SOURCE_HASH}"
-    return numba.njit(cache=True, nogil=True, **OPTIONS)(function)
+    return numba.njit(cache=True, nogil=True, **OPTIONS)(stamped(function))
 
 
 class Entry:
@@ -62,8 +67,7 @@ class Entry:
     def __init__(
         self, function: Callable[..., int], n_arrays: int, calls: tuple["Entry", ...] = ()
     ) -> None:
-        function.__qualname__ += f"_{SOURCE_HASH}"
-        self._function, self._calls = function, calls
+        self._function, self._calls = stamped(function), calls
         self._signature = entry_signature(n_arrays)
         self._symbol = f"zeromass_{function.__qualname__}"
         self.external = types.ExternalFunction(self._symbol, self._signature)

@@ -1,30 +1,42 @@
 """Find the posterior's mode and curvature, from which sampling starts.
 
 They only choose the sampler's coordinates. A poor approximation costs time, not accuracy.
+With group effects, the mode in those coordinates is that of Laplace's approximation.
 """
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse.linalg import LinearOperator, cg
 
 from zeromass.errors import ModelError
 from zeromass.regression.sampler.coordinates import Coordinates
 from zeromass.regression.sampler.target import Target
 
 _ROUNDS = 12
+_STEP = 1e-4
+# Up to this many coordinates, the scores share the dense linear map with the globals.
+_MOST_DENSE = 200
 
 
-def _hessian(coordinates: Coordinates, step: float = 1e-4) -> np.ndarray:
-    """Return the negative Hessian at the origin, by central differences of the gradient."""
-    moves = step * np.eye(len(coordinates.axes))
-    rows = np.array([coordinates(-move)[1] - coordinates(move)[1] for move in moves]) / (2 * step)
-    return (rows + rows.T) / 2
+def _curvature_along(
+    function: Callable[[np.ndarray], tuple[float, np.ndarray]], at: np.ndarray, move: np.ndarray
+) -> np.ndarray:
+    """Return the negative Hessian times ``move``, by central differences of the gradient."""
+    slopes = function(at - _STEP * move)[1] - function(at + _STEP * move)[1]
+    return np.nan_to_num(slopes / (2 * _STEP), nan=0, posinf=0, neginf=0)
 
 
 def _whiten(coordinates: Coordinates) -> Coordinates:
-    curvatures, directions = np.linalg.eigh(_hessian(coordinates))
+    size, dense = len(coordinates.centre), len(coordinates.axes)
+    moves = np.eye(dense, size)
+    rows = np.array([_curvature_along(coordinates, np.zeros(size), move)[:dense] for move in moves])
+    curvatures, directions = np.linalg.eigh((rows + rows.T) / 2)
     # Away from the mode a curvature may be flat or negative; no axis grows much in one round.
     axes = (directions / np.sqrt(np.maximum(np.abs(curvatures), 0.1))) @ directions.T
-    return Coordinates(coordinates.log_posterior, coordinates.centre, axes @ coordinates.axes)
+    return replace(coordinates, axes=axes @ coordinates.axes)
 
 
 def _climb(coordinates: Coordinates) -> tuple[Coordinates, float]:
@@ -39,22 +51,65 @@ def _climb(coordinates: Coordinates) -> tuple[Coordinates, float]:
     best = minimize(
         loss, origin, jac=True, method="L-BFGS-B", options={"maxiter": 30, "gtol": 1e-2}
     )
-    centre = coordinates.positions(best.x)
-    return Coordinates(coordinates.log_posterior, centre, coordinates.axes), -best.fun
+    return replace(coordinates, centre=coordinates.positions(best.x)), -best.fun
+
+
+def _condition_scores(coordinates: Coordinates, target: Target) -> Coordinates:
+    """Approximate the scores' distribution given the globals, at the centre."""
+    n_global, n_scores = coordinates.shifts.shape
+    if n_scores == 0:
+        return coordinates
+
+    def curvature(globals_move: np.ndarray | float, scores_move: np.ndarray | float) -> np.ndarray:
+        move = np.empty(n_global + n_scores)
+        move[:n_global], move[n_global:] = globals_move, scores_move
+        return _curvature_along(target.log_posterior, coordinates.centre, move)[n_global:]
+
+    precision = np.empty(n_scores)
+    for probe in target.independent_scores:  # Scores of separate groups can be probed at once.
+        precision[probe] = curvature(0, np.bincount(probe, minlength=n_scores))[probe]
+    precision = np.maximum(precision, 1)
+
+    def times_hessian(vector: np.ndarray) -> np.ndarray:
+        length = max(np.abs(vector).max(), 1e-300)
+        return curvature(0, vector / length) * length
+
+    shape = (n_scores, n_scores)
+    hessian = LinearOperator(shape, times_hessian, dtype=float)
+    jacobi = LinearOperator(shape, lambda vector: vector / precision, dtype=float)
+    shifts = np.empty((n_global, n_scores))
+    for k, step in enumerate(target.steps[:n_global]):
+        pull = curvature(step * np.eye(1, n_global, k)[0], 0)
+        shifts[k] = -cg(hessian, pull, rtol=1e-4, maxiter=30, M=jacobi)[0] / step
+    for first, last, owner, power in coordinates.segments:  # The map itself follows their own sd.
+        own = slice(int(first) - n_global, int(last) - n_global)
+        scores = coordinates.centre[n_global:][own]
+        shifts[int(owner), own] -= power * scores * (2 / precision[own] - 1)
+    return replace(coordinates, information=precision - 1, shifts=np.nan_to_num(shifts))
 
 
 def fit_coordinates(target: Target) -> Coordinates:
     """Return coordinates centred on the mode, in which the curvature there is 1."""
-    coordinates = Coordinates(target.log_posterior, target.start, np.diag(target.steps))
-    if not np.isfinite(coordinates(np.zeros(len(target.start)))[0]):
+    size, segments = len(target.start), target.segments
+    n_global = int(segments[0, 0]) if len(segments) else size
+    dense = int(max([n_global, *(last for last in segments[:, 1] if last <= _MOST_DENSE)]))
+    coordinates = Coordinates(
+        target.log_posterior,
+        target.start,
+        np.diag(target.steps[:dense]),
+        segments,
+        information=np.zeros(size - n_global),
+        shifts=np.zeros((n_global, size - n_global)),
+    )
+    if not np.isfinite(coordinates(np.zeros(size))[0]):
         raise ModelError(
             "The data have no probability at the model's starting values. Check the offsets, which "
             "are on the log scale, and any priors that you set."
         )
-    coordinates = _whiten(coordinates)
+    coordinates = _whiten(_condition_scores(coordinates, target))
     for _ in range(_ROUNDS):
         coordinates, gain = _climb(coordinates)
-        coordinates = _whiten(coordinates)
+        coordinates = _whiten(_condition_scores(coordinates, target))
         if gain < 0.05:
             break
     return coordinates

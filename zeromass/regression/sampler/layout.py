@@ -10,7 +10,7 @@ from zeromass.regression.sampler.terms import Column
 
 
 class Layout:
-    """The parts' working coefficients, and then the family's extra parameters.
+    """The parts' working coefficients, the family's extra parameters, and then the effects.
 
     Attributes
     ----------
@@ -18,41 +18,44 @@ class Layout:
         Those values as one tensor.
     scalars
         The slot of each input that is the same for all rows.
+    one
+        The slot after them, which holds 1. The slots for sums follow it.
     """
 
     def __init__(self, graph: ParameterGraph) -> None:
         self.spec, self._starts = graph.spec, graph.first_coefficient
-        parts = self.spec.design.parts
+        parts, effects = self.spec.design.parts, graph.effects
         at = sum(len(part.labels) for part in parts.values())
-        self.scalars = {
-            name: self._starts[name]
-            for name, part in parts.items()
-            if name != "mean" and part.is_constant
-        }
+        self.scalars = {n: self._starts[n] for n in parts if n != "mean" and parts[n].is_constant}
         self.scalars |= {name: at + k for k, name in enumerate(graph.extra)}
-        self.vector: TensorVariable = pt.concatenate(
-            [graph.working, *(value[None] for value in graph.extra.values())]
-        )
-        self.one = at + len(graph.extra)
+        pieces = [graph.working, *(value[None] for value in graph.extra.values())]
+        self.one, self._effects = at + len(graph.extra), {}
+        if effects is not None:
+            pieces.append(effects.values)
+            self._effects = {member: self.one + first for member, first in effects.first.items()}
+            self.one += effects.size
+        self.vector: TensorVariable = pt.concatenate(pieces)
 
     def columns(self, name: str, rows: Rows) -> list[Column]:
         """Return the columns of one part's linear predictor for these rows."""
-        scaling, part, start = (
-            self.spec.design.parts[name].scaling,
-            rows.parts[name],
-            self._starts[name],
-        )
-        columns = [] if part.offset is None else [Column(self.one, part.offset)]
+        scaling, part = self.spec.design.parts[name].scaling, rows.parts[name]
+        start, dense = self._starts[name], np.flatnonzero(~scaling.is_coded)
+        working = scaling.working_to_raw[:, dense].T @ part.matrix.T
+        columns = [_column(start + k, values) for k, values in zip(dense, working, strict=True)]
         for span in scaling.coded:
             block = part.matrix[:, span]
-            codes = np.abs(block).argmax(axis=1)
-            columns.append(Column(start + span.start, _unless_ones(block.sum(axis=1)), codes))
-        dense = np.flatnonzero(~scaling.is_coded)
-        values = scaling.working_to_raw[:, dense].T @ part.matrix.T
-        return columns + [
-            Column(start + k, _unless_ones(v)) for k, v in zip(dense, values, strict=True)
-        ]
+            columns.append(
+                _column(start + span.start, block.sum(axis=1), (block != 0).argmax(axis=1))
+            )
+        for member, slot in self._effects.items():
+            if member.part == name and member.label is None:
+                basis = part.smooths[member.group].T
+                columns += [_column(slot + k, values) for k, values in enumerate(basis)]
+            elif member.part == name:
+                values = part.varying[member.group][:, member.column]
+                columns.append(_column(slot, values, rows.codes[member.group]))
+        return columns + ([] if part.offset is None else [Column(self.one, part.offset)])
 
 
-def _unless_ones(values: np.ndarray) -> np.ndarray | None:
-    return None if np.all(values == 1) else values
+def _column(slot: int, values: np.ndarray, codes: np.ndarray | None = None) -> Column:
+    return Column(slot, None if np.all(values == 1) else values, codes)

@@ -4,6 +4,9 @@ Zeros and positives have separate expressions, so no row pays for the other's br
 that agree in all that an expression reads are evaluated once.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 from pytensor.tensor import TensorVariable
 
@@ -11,72 +14,96 @@ from zeromass.design.rows import Rows, number_distinct
 from zeromass.families.base import Positives
 from zeromass.regression.sampler.engine import Program
 from zeromass.regression.sampler.layout import Layout
-from zeromass.regression.sampler.terms import Expression, Term, inputs_read, lower
-from zeromass.zeros.likelihood import Inputs, Likelihood
+from zeromass.regression.sampler.terms import Column, Term, lower
+from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity, group_log_likelihood
 
 
-def _at_zero(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
-    return likelihood.outcome(inputs).log_prob_zero
-
-
-def _weight(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
-    return likelihood.outcome(inputs).log_weight
-
-
-def _density(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
-    return likelihood.family.log_density(inputs["y"], likelihood.outcome(inputs).parameters)
+def _of_family(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
+    return likelihood.family.log_joint(inputs["y"], likelihood.outcome(inputs).parameters, inputs)
 
 
 def build_program(layout: Layout) -> Program:
-    """Return the sum over rows of ``Outcome.log_likelihood``."""
-    rows = layout.spec.rows
-    zeros, positives = np.flatnonzero(rows.y == 0), np.flatnonzero(rows.y > 0)
-    terms = [_collapsed_density(layout, positives) or _term(layout, _density, positives)]
-    if layout.spec.likelihood.mechanisms:
-        terms.append(_term(layout, _weight, positives))
-    if len(zeros):
-        terms.append(_term(layout, _at_zero, zeros))
-    return Program(terms, 0)
+    """Return the log-likelihood of the model's rows, with any group state summed out."""
+    rows, likelihood = layout.spec.rows, layout.spec.likelihood
+    by_row, positive = likelihood.by_row, rows.y > 0
+    terms = [
+        _collapsed_density(layout, positive) or _term(layout, by_row, _of_family, rows, positive)
+    ]
+    if by_row.mechanisms:
+        terms.append(_term(layout, by_row, "log_weight", rows, positive))
+    plain_zero, n_sums = ~positive, 0
+    if likelihood.state is not None:
+        # A group with a positive is known to be capable, so its rows simply add up. The rows of
+        # each other group are summed into a slot, which that group's own term reads.
+        group, first = number_distinct([rows.codes[likelihood.state.group]], len(rows))
+        all_zero, n_sums = np.bincount(group, positive) == 0, len(first)
+        plain_zero &= ~all_zero[group]
+        sums = layout.one + 1
+        terms.append(_term(layout, by_row, "log_prob_zero", rows, all_zero[group], sums + group))
+        groups = replace(
+            rows.take(first), repeats=np.ones(n_sums), data={"all_zero": all_zero * 1.0}
+        )
+        given = {"if_capable": np.where(all_zero, np.arange(n_sums), all_zero.argmin())}
+        terms.append(
+            _term(
+                layout, likelihood, group_log_likelihood, groups, np.ones(n_sums, bool), sums=given
+            )
+        )
+    terms.append(_term(layout, by_row, "log_prob_zero", rows, plain_zero))
+    return Program([term for term in terms if term is not None], n_sums)
 
 
-def _distinct(rows: Rows, among: np.ndarray, names: list[str]) -> tuple[np.ndarray, Rows]:
-    """Return each row's cell of equal inputs, and one row from each cell."""
-    columns = (column[among] for name in names for column in rows.columns(name))
-    cell, first = number_distinct(columns, len(among))
-    return cell, rows.take(among[first])
+def _cells(
+    rows: Rows, among: np.ndarray, names: list[str], keys: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cell of equal inputs of each selected row, and one row from each cell."""
+    columns = [*(column for name in names for column in rows.columns(name)), *keys]
+    cell, first = number_distinct((column[among] for column in columns), among.sum())
+    return cell, np.flatnonzero(among)[first]
 
 
-def _term(layout: Layout, expression: Expression, among: np.ndarray) -> Term:
-    spec = layout.spec
-    names = (*spec.rows.parts, *spec.likelihood.extra_names, *spec.rows.data)
-    read = [name for name in names if name in inputs_read(spec.likelihood, expression, names)]
+def _term(
+    layout: Layout,
+    likelihood: Likelihood,
+    quantity: Quantity,
+    rows: Rows,
+    among: np.ndarray,
+    targets: np.ndarray | None = None,
+    sums: Mapping[str, np.ndarray] = {},
+) -> Term | None:
+    """Return a quantity's sum over some rows. ``sums`` are inputs that other terms fill."""
+    if not among.any():
+        return None
+    names = (*rows.parts, *likelihood.extra_names, *rows.data, *sums)
+    read = likelihood.reads(quantity, names)
     scalars = tuple(name for name in read if name in layout.scalars)
-    data = tuple(name for name in read if name in spec.rows.data)
-    predictors = tuple(name for name in read if name not in scalars + data)
-    cell, rows = _distinct(spec.rows, among, [*predictors, *data])
-    kernel, block, lay_out = lower(spec.likelihood, expression, names, predictors, scalars, data)
+    data = tuple(name for name in read if name in rows.data)
+    parts = tuple(name for name in read if name in rows.parts and name not in scalars)
+    keys = [*sums.values(), *([] if targets is None else [targets])]
+    cell, first = _cells(rows, among, [*parts, *data], keys)
+    cells = rows.take(first)
+    kernel, block, lay_out = lower(likelihood, quantity, names, (*parts, *sums), scalars, data)
+    summed = [[Column(layout.one + 1, None, codes[first])] for codes in sums.values()]
     return Term(
         kernel,
         block,
-        weights=np.bincount(cell, spec.rows.repeats[among]),
-        data=lay_out(rows.data),
-        predictors=[layout.columns(name, rows) for name in predictors],
+        weights=np.bincount(cell, rows.repeats[among]),
+        data=lay_out(cells.data),
+        predictors=[*(layout.columns(name, cells) for name in parts), *summed],
         scalars=[layout.scalars[name] for name in scalars],
+        targets=None if targets is None else targets[first],
     )
 
 
 def _collapsed_density(layout: Layout, among: np.ndarray) -> Term | None:
     """Return the family's own sum over the positives, where only the mean varies by row."""
-    spec, family = layout.spec, layout.spec.likelihood.family
-    shared = ("dispersion", *spec.likelihood.extra_names)
-    if set(spec.rows.data) != {"y"} or not set(shared) <= set(layout.scalars):
+    rows, likelihood = layout.spec.rows, layout.spec.likelihood
+    shared = ("dispersion", *likelihood.extra_names)
+    if set(rows.data) != {"y"} or not set(shared) <= set(layout.scalars) or not among.any():
         return None
-    cell, rows = _distinct(spec.rows, among, ["mean"])
-    total = family.total(Positives(spec.rows.y[among], spec.rows.repeats[among], cell))
+    cell, first = _cells(rows, among, ["mean"], [])
+    total = likelihood.family.total(Positives(rows.y[among], rows.repeats[among], cell))
     if total is None:
         return None
-    kernel, packed = total
-    scalars = [layout.scalars[name] for name in shared]
-    return Term(
-        kernel, len(rows), np.ones(len(rows)), packed, [layout.columns("mean", rows)], scalars
-    )
+    columns, scalars = layout.columns("mean", rows.take(first)), [layout.scalars[n] for n in shared]
+    return Term(total[0], len(first), np.ones(len(first)), total[1], [columns], scalars)

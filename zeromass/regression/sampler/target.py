@@ -1,7 +1,8 @@
 """The posterior as the sampler sees it: a compiled function of one unconstrained vector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Target:
     _program: Program  # The compiled code reads its memory.
 
     @classmethod
-    def build(cls, spec: Specification, on_compile: Callable[[], None]) -> "Target":
+    def build(cls, spec: Specification, say: Callable[[str], None]) -> "Target":
         """Build the graph, and find or make its machine code."""
         with pm.Model(model=None) as model:
             graph = ParameterGraph(spec, _as_shared)
@@ -54,14 +55,46 @@ class Target:
             steps.append(step)
         arrays = numpy_function([], starts)()
         shapes = [array.shape for array in arrays]
-        compiled = compile_log_posterior(model.logp(), model.value_vars, shapes, on_compile)
+        compiled = compile_log_posterior(
+            model.logp(),
+            model.value_vars,
+            shapes,
+            lambda: say("Compiling this kind of model. That happens once on a machine."),
+        )
         start = np.concatenate([array.ravel() for array in arrays])
         return cls(
             compiled, start, np.repeat(steps, [a.size for a in arrays]), model, graph, program
         )
 
-    def report(self, positions: np.ndarray) -> xr.Dataset:
-        """Return the posterior variables for positions of shape (chain, draw, coordinate)."""
+    @cached_property
+    def _sizes(self) -> dict[TensorVariable, int]:
+        return {variable: self._graph.starts[variable][0].size for variable in self._model.free_RVs}
+
+    @cached_property
+    def segments(self) -> np.ndarray:
+        """For each run of scores with one sd: its ends, the sd's coordinate and its power."""
+        effects = self._graph.effects
+        if effects is None:
+            return np.empty((0, 4))
+        firsts = dict(zip(self._sizes, np.cumsum([0, *self._sizes.values()]), strict=False))
+        ends = len(self.start) - effects.size + np.cumsum([s.size for s in effects.segments])
+        rows = [
+            (end - s.size, end, firsts[s.variable] + s.index, s.power)
+            for s, end in zip(effects.segments, ends, strict=True)
+        ]
+        return np.array(rows, np.float64)
+
+    @property
+    def independent_scores(self) -> Iterator[np.ndarray]:
+        """Sets of scores that share no row: a member's levels, or one coefficient of a smooth."""
+        at = 0
+        for segment in self._graph.effects.segments if self._graph.effects else []:
+            scores = at + np.arange(segment.size)
+            yield from scores[:, None] if segment.is_smooth else [scores]
+            at += segment.size
+
+    def report(self, positions: np.ndarray) -> tuple[xr.Dataset, np.ndarray]:
+        """Return the posterior variables and the log prior, from positions by (chain, draw)."""
         model, reported = self._model, self._graph.reported
         batched, arrays, at = {}, [], 0
         for variable, value in zip(model.free_RVs, model.value_vars, strict=True):
@@ -70,11 +103,9 @@ class Target:
             arrays.append(positions[..., at : at + start.size].reshape(-1, *start.shape))
             at += start.size
         outputs = model.replace_rvs_by_values([tensor for tensor, _ in reported.values()])
+        # Scores are part of the model's structure, not of the priors that a user might vary.
+        top = [variable for variable in model.free_RVs if variable.name != "scores"]
+        outputs.append(model.logp(top, jacobian=False))
         results = numpy_function(list(batched.values()), vectorize_graph(outputs, batched))(*arrays)
-        chains, draws = positions.shape[:2]
-        variables = {
-            name: (("chain", "draw", *dims), result.reshape(chains, draws, *result.shape[1:]))
-            for (name, (_, dims)), result in zip(reported.items(), results, strict=True)
-        }
-        coords = {"chain": np.arange(chains), "draw": np.arange(draws)} | self._graph.coords
-        return xr.Dataset(variables, coords)
+        *variables, log_prior = (r.reshape(*positions.shape[:2], *r.shape[1:]) for r in results)
+        return self._graph.dataset(variables), log_prior

@@ -1,0 +1,1 @@
+"""Figures, drawn with Matplotlib. Each function takes tables or arrays, and returns its figure."""

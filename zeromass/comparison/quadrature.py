@@ -1,0 +1,137 @@
+"""Adaptive integration over groups' standard normal effects, with an estimate of the error.
+
+The grid is centred and scaled by each integrand's mode and curvature, and stretched by sinh so
+that few nodes also cover a much wider integrand: the group's likelihood without some rows.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import combinations, product
+
+import numpy as np
+
+# Takes effects by (dimension, draw, group). Returns log-likelihoods by (draw, column), where the
+# first columns are the groups' own.
+type Integrand = Callable[[np.ndarray], np.ndarray]
+
+_STEPS = (1.0, 0.5, 0.25)
+_STRETCH = 3.0
+# The log integral from every second node must be this close. The error of the full grid is
+# about the square of that.
+_AGREEMENT = 0.05
+UNTRUSTED_ERROR = 0.2
+_NEGLIGIBLE_SHELL = 1e-4
+_PROBE = 0.5
+
+
+def _apply(axes: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("ab...,b...->a...", axes, vectors)
+
+
+class Quadrature:
+    """Integrates one set of groups again and again, starting from where it last ended.
+
+    Attributes
+    ----------
+    error
+        For each column, the largest difference seen between the grid and every second node.
+    """
+
+    def __init__(self, dimension: int, group_of_column: np.ndarray) -> None:
+        self._owner, self._n_groups = group_of_column, group_of_column.max() + 1
+        self._mode = np.zeros((dimension, 1, self._n_groups))
+        self._axes = np.eye(dimension)[..., None, None] * np.full((1, self._n_groups), 0.5)
+        self._steps = list(_STEPS)
+        self.error = np.zeros(len(group_of_column))
+
+    def log_integral(self, integrand: Integrand, n_draws: int) -> np.ndarray:
+        """Return log E[exp(integrand)] by (draw, column)."""
+
+        def with_prior(effects: np.ndarray) -> np.ndarray:
+            return integrand(effects) - 0.5 * np.take((effects**2).sum(axis=0), self._owner, axis=1)
+
+        mode, axes = self._adapt(with_prior, n_draws)
+        self._mode, self._axes = (
+            mode.mean(axis=-2, keepdims=True),
+            axes.mean(axis=-2, keepdims=True),
+        )
+        while True:
+            fine, coarse = self._sweep(with_prior, mode, axes, self._steps[0])
+            error = np.abs(fine - coarse).mean(axis=0)
+            if error.max() < _AGREEMENT or len(self._steps) == 1:
+                break
+            self._steps.pop(0)
+        self.error = np.maximum(self.error, np.nan_to_num(error, nan=np.inf))
+        volume = axes[0, 0] if len(mode) == 1 else np.linalg.det(np.moveaxis(axes, (0, 1), (2, 3)))
+        normaliser = np.log(np.abs(volume)) - len(mode) / 2 * np.log(2 * np.pi)
+        return fine + np.take(normaliser, self._owner, axis=1)
+
+    def _adapt(self, function: Integrand, n_draws: int) -> tuple[np.ndarray, np.ndarray]:
+        """Take damped Newton steps, with differences over half a standard deviation."""
+        mode, axes = (
+            np.repeat(self._mode, n_draws, axis=-2),
+            np.repeat(self._axes, n_draws, axis=-2),
+        )
+        size, reach = len(mode), 1.0
+        for _ in range(40):
+
+            def at(move: np.ndarray | float, mode: np.ndarray = mode) -> np.ndarray:
+                return function(mode + _PROBE * move)[:, : self._n_groups]
+
+            centre = at(0.0)
+            up, down = (np.array([at(sign * axes[:, k]) for k in range(size)]) for sign in (1, -1))
+            curvature = np.zeros((*centre.shape, size, size))
+            curvature[..., range(size), range(size)] = np.moveaxis(2 * centre - up - down, 0, -1)
+            for a, b in combinations(range(size), 2):
+                twist = up[a] + up[b] - centre - at(axes[:, a] + axes[:, b])
+                curvature[..., a, b] = curvature[..., b, a] = twist
+            values, vectors = (
+                (curvature[..., 0], np.ones_like(curvature))
+                if size == 1
+                else np.linalg.eigh(curvature)
+            )
+            values = np.maximum(values / _PROBE**2, 0.25)
+            slope = np.moveaxis(up - down, 0, -1) / (2 * _PROBE)
+            along = np.einsum("...ab,...a->...b", vectors, slope) / values
+            step = _apply(axes, np.einsum("...ab,...b->a...", vectors, along))
+            mode = mode + step * reach / np.maximum(np.linalg.norm(step, axis=0), reach)
+            rescale = np.einsum(
+                "...ab,...b,...cb->ac...", vectors, np.minimum(values, 100) ** -0.5, vectors
+            )
+            axes = np.einsum("ab...,bc...->ac...", axes, rescale)
+            axes /= np.maximum(np.linalg.norm(axes, axis=0), 1)  # No wider than the prior.
+            reach *= 0.93  # Ends any cycle. A poor mode shows in the error, and refines the grid.
+            unsettled = ((along**2 * values).sum(axis=-1) > 1) | (values.max(axis=-1) > 4)
+            if unsettled.mean(axis=0).max() < 0.05:
+                break
+        return mode, axes
+
+    def _sweep(
+        self, function: Integrand, mode: np.ndarray, axes: np.ndarray, step: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log sums over the grid and over every second node, in growing shells."""
+        reference = function(mode)
+        fine, coarse = np.ones(reference.shape), np.ones(reference.shape)
+        for radius in range(1, int(16 / step)):
+            shell = np.zeros(reference.shape)
+            for node in _shell(radius, len(mode)):
+                t = node * step / _STRETCH
+                effects = mode + np.einsum("ab...,b->a...", axes, _STRETCH * np.sinh(t))
+                term = function(effects) - reference + np.log(np.cosh(t)).sum()
+                term = np.exp(np.minimum(term, 600, out=term), out=term)
+                shell += term
+                if not np.any(node % 2):
+                    coarse += term
+            fine += shell
+            if (shell / fine).mean(axis=0).max() < _NEGLIGIBLE_SHELL * step:
+                break
+        return tuple(  # type: ignore[return-value]
+            reference + np.log(total * width ** len(mode))
+            for total, width in ((fine, step), (coarse, 2 * step))
+        )
+
+
+def _shell(radius: int, dimension: int) -> Iterator[np.ndarray]:
+    """Yield the grid's nodes whose distance from the centre rounds to ``radius``."""
+    for node in product(range(-radius, radius + 1), repeat=dimension):
+        if round(np.linalg.norm(node)) == radius:
+            yield np.array(node)

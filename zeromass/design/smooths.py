@@ -1,0 +1,67 @@
+"""Penalised smooths: a natural cubic spline, less its straight line, as random effects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.interpolate import CubicSpline, make_interp_spline
+
+from zeromass.design.encoding import Encoding, learn_vector
+from zeromass.design.formula import SmoothTerm
+from zeromass.errors import DataError
+
+_FEWEST_KNOTS = 3
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """A basis whose coefficients are independent with one sd.
+
+    That prior penalises the integral of the squared second derivative. The basis is scaled so
+    that the sd is the curve's typical distance from a straight line over the training data.
+    """
+
+    name: str
+    argument: Encoding
+    origin: float
+    span: float
+    curves: CubicSpline
+
+    @classmethod
+    def learn(cls, term: SmoothTerm, frame: pd.DataFrame, weights: np.ndarray) -> "Smooth":
+        """Place the knots and build the basis."""
+        argument, values = learn_vector(term.expression, frame)
+        distinct = np.unique(values)
+        if len(distinct) < _FEWEST_KNOTS:
+            raise DataError(
+                f"{term.name} needs {_FEWEST_KNOTS} or more distinct values, and has "
+                f"{len(distinct)}. Use {term.expression} as a plain term."
+            )
+        origin, span = distinct[0], distinct[-1] - distinct[0]
+        x, size = (values - origin) / span, min(term.knots, len(distinct))
+        knots = np.quantile((distinct - origin) / span, np.linspace(0, 1, size))
+        # Second derivatives are linear between knots. Giving them an identity penalty and
+        # integrating twice stays accurate however uneven the knots are.
+        gaps = np.diff(knots)
+        overlap = (
+            np.diag(gaps[:-1] + gaps[1:]) / 3
+            + (np.diag(gaps[1:-1], 1) + np.diag(gaps[1:-1], -1)) / 6
+        )
+        bends = np.pad(np.linalg.inv(np.linalg.cholesky(overlap)).T, ((1, 1), (0, 0)))
+        integral = make_interp_spline(knots, bends, k=1).antiderivative(2)
+        root = np.sqrt(weights / weights.sum())[:, None]
+        line, basis = np.column_stack([np.ones(len(x)), x]), integral(x)
+        trend = np.linalg.lstsq(root * line, root * basis)[0]
+        _, sizes, turn = np.linalg.svd(root * (basis - line @ trend), full_matrices=False)
+        heights = (integral(knots) - trend[0] - np.outer(knots, trend[1])) @ turn.T
+        curves = CubicSpline(knots, heights / np.linalg.norm(sizes), bc_type="natural")
+        return cls(term.name, argument, origin, span, curves)
+
+    def __len__(self) -> int:
+        return self.curves.c.shape[-1]
+
+    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the basis. Beyond the training data it continues in a straight line."""
+        x = (self.argument.encode(frame)[:, 0] - self.origin) / self.span
+        inside = np.clip(x, 0, 1)
+        return self.curves(inside) + (x - inside)[:, None] * self.curves(inside, 1)

@@ -1,0 +1,38 @@
+"""The lognormal family."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from zeromass.distributions.kernel.elementary import LOG_2PI, TINY
+from zeromass.families.base import Family, Parameters
+
+
+def _score(y: TensorVariable, parameters: Parameters) -> TensorVariable:
+    sigma = pt.exp(parameters.log_dispersion)
+    return (pt.log(y) - parameters.location) / sigma + sigma / 2
+
+
+@dataclass(frozen=True)
+class LogNormal(Family):
+    """Positive amounts whose log has sd sigma. ``mean_coef`` is the log mean, not the median."""
+
+    name = "lognormal"
+    dispersion_name = "sigma"
+    absorbs_row_effects = True
+
+    def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
+        normaliser = parameters.log_dispersion + LOG_2PI / 2
+        return -pt.sqr(_score(y, parameters)) / 2 - normaliser - pt.log(y)
+
+    def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
+        return pt.log(pt.erfc(_score(y, parameters) / np.sqrt(2)) / 2)
+
+    def variance(self, parameters: Parameters) -> TensorVariable:
+        return pt.exp(2 * parameters.location) * pt.expm1(pt.exp(2 * parameters.log_dispersion))
+
+    def draw_positive(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
+        sigma = np.exp(parameters.log_dispersion)
+        return np.maximum(rng.lognormal(parameters.location - sigma**2 / 2, sigma), TINY)

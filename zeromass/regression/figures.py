@@ -1,0 +1,69 @@
+"""Hand a fit's data and replicates to the plots and the report."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from zeromass.checks.plots import fit as plots
+from zeromass.checks.plots.panel import plot_group_zeros
+from zeromass.checks.report import render
+from zeromass.errors import ModelError, check_choice
+from zeromass.regression.checking import fitted_means, replicates
+from zeromass.regression.description import describe, title
+from zeromass.regression.posterior import Draws
+from zeromass.regression.predictive import Predictive
+
+if TYPE_CHECKING:
+    from zeromass.regression.fit import Fit
+
+_BUDGET, _FEWEST, _MOST = 20_000_000, 100, 400
+CAPTIONS = {
+    "distribution": "The response against replicates.",
+    "calibration": "Zeros against their predicted probability. The data should stay in the band.",
+    "residuals": "Quantile residuals, each given the other rows. They should be standard normal.",
+    "loo_pit": "Where rows fall in their leave-one-out predictions. The curve should stay in the band.",
+}
+
+
+def figure(fit: "Fit", draws: Draws, kind: str, group: Any, seed: int) -> Figure:
+    """Draw one of ``Fit.plot``'s figures."""
+    check_choice("kind", kind, [*CAPTIONS, "group_zeros"])
+    spec, copies = draws.spec, draws.spec.copies()
+    if kind == "group_zeros":
+        if group is None and spec.own_group is None:
+            raise ModelError("This model has no grouping of its own. Name a column with group=.")
+        return plot_group_zeros(fit.check(group, seed=seed))
+    if kind == "loo_pit":
+        return plots.plot_loo_pit(fit.residuals(seed)["pit"].to_numpy())
+    if kind == "residuals":
+        return plots.plot_residuals(
+            fit.residuals(seed)["residual"].to_numpy(), fitted_means(draws)[copies]
+        )
+    y, few = spec.rows.y[copies], draws.thin(int(np.clip(_BUDGET // len(copies), _FEWEST, _MOST)))
+    simulated = np.vstack(list(replicates(few, conditional=False, seed=seed)))
+    if kind == "calibration":
+        population = replace(spec.rows, codes={})
+        predicted = Predictive(draws.thin(20), seed).evaluate("prob_zero", population).mean(axis=0)
+        return plots.plot_calibration(predicted[copies], y, simulated)
+    draw = plots.plot_rootogram if spec.likelihood.family.discrete else plots.plot_positives
+    return draw(y, simulated, spec.design.roles.response_name)
+
+
+def report(fit: "Fit", draws: Draws, group: Any, by: Any) -> str:
+    """Return the report's page."""
+    spec, check = draws.spec, fit.check(group, by)
+    figures: dict[str, Any] = {"Each statistic of the data against its replicates.": check.plot()}
+    figures |= {caption: fit.plot(kind) for kind, caption in CAPTIONS.items()}
+    return render(
+        figures,
+        title=f"{spec.design.roles.response_name}: {title(spec)}",
+        description=describe(spec),
+        diagnostics=fit.diagnostics,
+        summary=fit.summary().drop(columns=["mcse_mean", "mcse_sd"]),
+        check=check,
+        priors=fit.model.priors,
+        version=version("zeromass"),
+    )

@@ -1,0 +1,68 @@
+"""Refuse data that a model can't produce, and models that no data of this shape can identify."""
+
+import numpy as np
+import pandas as pd
+
+from zeromass.design.design import Design
+from zeromass.design.rows import Rows
+from zeromass.errors import ModelError, refuse_rows
+from zeromass.zeros.likelihood import Likelihood
+
+
+def check_data(likelihood: Likelihood, design: Design, rows: Rows, index: pd.Index) -> None:
+    """Refuse outcomes that have no probability."""
+    family, name, state = likelihood.family, design.roles.response_name, likelihood.state
+    y = pd.Series(rows.y, index, name=name)
+    observed = {k: pd.Series(rows.data[k], index, name=v) for k, v in design.roles.observed.items()}
+    family.check_data(y, observed)
+    if family.has_zeros or likelihood.by_row.mechanisms:
+        return
+    problem = f"The {family.name} family can't produce zeros, but the response {name!r} is 0"
+    if state is None:
+        refuse_rows(y, y == 0, problem, 'Add zeros=zm.Hurdle(), or use family="tweedie".')
+        return
+    codes = rows.codes[state.group]
+    refuse_rows(
+        y,
+        (y == 0) & (np.bincount(codes, rows.y > 0) > 0)[codes],
+        f"{problem} within groups that have a positive,",
+        "A state explains only all-zero groups, so use zeros=[zm.Hurdle(), zm.GroupState(...)].",
+    )
+
+
+def check_identified(likelihood: Likelihood, design: Design, rows: Rows) -> None:
+    """Refuse parameters that enter the likelihood only through others."""
+    family, state = likelihood.family, likelihood.state
+
+    def all_single(group: str) -> bool:
+        return bool(np.bincount(rows.codes[group], rows.repeats).max() == 1)
+
+    if (
+        state
+        and all_single(state.group)
+        and (likelihood.by_row.mechanisms or not family.has_amounts)
+    ):
+        raise ModelError(
+            f"Every group of {state.group!r} has one row, so its state can't be told from a row's "
+            "own zeros. A state needs repeated rows in some groups: use another grouping, or drop it."
+        )
+    for name, part in design.parts.items():
+        for group, labels in part.varying_labels.items():
+            if len(design.groupings[group]) == 1:
+                raise ModelError(
+                    f"{group!r} has one level, so nothing can vary by it. Drop its group term."
+                )
+            if "Intercept" not in labels:
+                continue
+            if name == "state" and state:
+                single = len(design.groupings[group]) >= len(design.groupings[state.group])
+            else:
+                single = all_single(group) and (
+                    name == "zero" or (name == "mean" and family.absorbs_row_effects)
+                )
+            if single:
+                unit = "group" if name == "state" else "row"
+                raise ModelError(
+                    f"In the {name} formula, each level of {group!r} has one {unit}, so its effect "
+                    f"can't be told from that {unit}'s own variation. Drop (1 | {group})."
+                )
