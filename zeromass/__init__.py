@@ -6,9 +6,16 @@ from zeromass.checks.result import Check
 from zeromass.checks.screen import screen
 from zeromass.comparison.compare import compare
 from zeromass.distributions import Tweedie
-from zeromass.errors import DataError, FitWarning, FormulaError, ModelError, ZeromassError
+from zeromass.errors import (
+    DataError,
+    FitWarning,
+    FormulaError,
+    ModelError,
+    PriorWarning,
+    ZeromassError,
+)
 from zeromass.regression.fit import Fit
-from zeromass.regression.model import Model
+from zeromass.regression.model import Model, load
 from zeromass.zeros import GroupState, Hurdle, Inflated
 
 __version__ = "0.1.0"
@@ -24,12 +31,14 @@ __all__ = [
     "Inflated",
     "Model",
     "ModelError",
+    "PriorWarning",
     "Tweedie",
     "ZeromassError",
     "check",
     "compare",
     "datasets",
     "families",
+    "load",
     "priors",
     "screen",
     "stats",

@@ -28,6 +28,10 @@ class FitWarning(UserWarning):
     """A result that should not be trusted as it stands."""
 
 
+class PriorWarning(UserWarning):
+    """An estimate that the prior decides, as the data say little of it."""
+
+
 def listing(items: Iterable[Any], most: int = 12) -> str:
     """Return the first few items, quoted."""
     shown = [repr(item.item() if isinstance(item, np.generic) else item) for item in items]

@@ -14,6 +14,7 @@ from zeromass.design.formula import RightSide
 from zeromass.design.frames import Column, complete_rows, read_numbers
 from zeromass.design.groups import Grouping, group_columns, lies_within
 from zeromass.design.parts import Part
+from zeromass.design.recording import Recording, recording_data
 from zeromass.design.rows import Rows
 from zeromass.errors import DataError, ModelError, refuse_rows
 
@@ -38,6 +39,7 @@ class Roles:
     observed: Mapping[str, str] = field(default_factory=dict)
     state_group: str | None = None
     drop_missing: bool = False
+    recording: Recording = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         named = {"exposure": self.exposure, "repeats": self.repeats, **self.observed}
@@ -47,6 +49,11 @@ class Roles:
                     f"{argument}= takes a column's name, not a {type(name).__name__}. Put the "
                     "values in the data, so that they stay with their rows."
                 )
+
+    @property
+    def recording_columns(self) -> list[str]:
+        """The columns that hold a detection limit or a resolution."""
+        return [source for source in self.recording.values() if isinstance(source, str)]
 
     @property
     def response_name(self) -> str:
@@ -91,7 +98,11 @@ class Design:
             groups[roles.state_group] = group_columns(roles.state_group, frame)
         sources = _response_columns(roles, available)
         others = roles.exposure, roles.repeats, *roles.observed.values(), *sum(groups.values(), ())
-        used = list(dict.fromkeys([*sources, *predictors.columns, *filter(None, others)]))
+        used = list(
+            dict.fromkeys(
+                [*sources, *predictors.columns, *filter(None, others), *roles.recording_columns]
+            )
+        )
         complete = complete_rows(frame, used, roles.drop_missing, frame.shape[1] > 1)
         frame = frame.iloc[complete][used]
         if frame.empty:
@@ -119,6 +130,7 @@ class Design:
         needed = [column.name for column in self.columns]
         needed += [name for grouping in present.values() for name in grouping.columns]
         needed += [] if self.roles.exposure is None else [self.roles.exposure]
+        needed += [name for name in self.roles.recording_columns if name in frame]
         position = complete_rows(frame, needed, self.roles.drop_missing)
         exposed = _exposure(frame.iloc[position], self.roles.exposure) > 0
         frame = frame.iloc[position[exposed]]
@@ -137,8 +149,8 @@ class Design:
 
     def _row_data(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """Return the inputs that are data and are known before the outcome."""
-        name = self.roles.exposure
-        return {} if name is None else {"log_exposure": np.log(_exposure(frame, name))}
+        name, data = self.roles.exposure, recording_data(self.roles.recording, frame)
+        return data if name is None else data | {"log_exposure": np.log(_exposure(frame, name))}
 
     def _check_state(self, frame: pd.DataFrame, rows: Rows) -> None:
         group = self.roles.state_group

@@ -13,7 +13,7 @@ from zeromass.design.formula import as_term, parse_terms
 from zeromass.design.frames import read_numbers
 from zeromass.errors import DataError, FormulaError, refuse_rows
 
-MOST_CELLS = 400_000_000
+MOST_CELLS = 250_000_000
 
 
 def _materialise(spec: formulaic.ModelSpec, frame: pd.DataFrame) -> formulaic.ModelMatrix:

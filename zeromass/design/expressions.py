@@ -27,6 +27,7 @@ _FROM_FORMULAIC = (
 FUNCTIONS = [*_ROW_BY_ROW, *_FROM_FORMULAIC]
 CONTEXT = _ROW_BY_ROW | {"pi": np.pi}
 
+_BASES, _WIDEST = ("poly", "bs", "cr", "cc", "cs"), 200
 _CALLABLE = {*FUNCTIONS, *(f"np.{name}" for name in _ROW_BY_ROW)}
 _OPERATORS = (
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.UAdd, ast.USub),
@@ -46,6 +47,35 @@ class Uses:
         """Add another expression's uses."""
         self.columns |= other.columns
         self.factors |= other.factors
+
+
+def _could_be_huge(node: ast.BinOp) -> bool:
+    """Say whether it repeats text or a list, or is a tower of constants, as in 9**9**9."""
+    if any(
+        isinstance(side, ast.List | ast.Tuple) or isinstance(getattr(side, "value", 0), str | bytes)
+        for side in (node.left, node.right)
+    ):
+        return True
+    if not isinstance(node.op, ast.Pow) or any(
+        isinstance(item, ast.Name) for item in ast.walk(node)
+    ):
+        return False
+    sizes = [item.value for item in ast.walk(node.right) if isinstance(item, ast.Constant)]
+    simple = len(sizes) == 1 and isinstance(sizes[0], int | float) and sizes[0] < 400
+    return not (simple and isinstance(node.left, ast.Constant | ast.UnaryOp))
+
+
+def _is_modest(call: ast.Call, position: int) -> bool:
+    """Say whether a basis's argument leaves it a sensible number of columns."""
+    named = [(None, argument) for argument in call.args] + [(k.arg, k.value) for k in call.keywords]
+    name, value = named[position]
+    if name not in ("df", "degree") and (name is not None or position != 1):
+        return True
+    return (
+        isinstance(value, ast.Constant)
+        and isinstance(value.value, int | None)
+        and (value.value or 0) <= _WIDEST
+    )
 
 
 def inspect_expression(code: str, available: set[str]) -> Uses:
@@ -73,8 +103,16 @@ def inspect_expression(code: str, available: set[str]) -> Uses:
                 uses.factors.add(aliases.get(arguments[0].id, arguments[0].id))
                 # A contrast may be named without being called: C(x, Sum).
                 arguments[1:] = [a for a in arguments[1:] if ast.unparse(a) not in _CALLABLE]
+            if function in _BASES and not all(
+                _is_modest(node, k) for k in range(1, len(arguments))
+            ):
+                raise FormulaError(
+                    f"In {code!r}, the degree and df must be numbers up to {_WIDEST}."
+                )
             for argument in arguments:
                 visit(argument)
+        elif isinstance(node, ast.BinOp) and _could_be_huge(node):
+            raise FormulaError(f"In {code!r}, write out the value of {ast.unparse(node)}.")
         elif isinstance(node, _CONTAINERS + _OPERATORS):
             for child in ast.iter_child_nodes(node):
                 visit(child)

@@ -1,7 +1,9 @@
 """Split a formula into its response, offsets, group terms, smooths and the terms for formulaic."""
 
+import math
 import re
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import formulaic
 from formulaic.errors import FormulaicError
@@ -99,6 +101,14 @@ def as_term(expression: str) -> str:
 
 def parse_terms(text: str) -> formulaic.SimpleFormula:
     """Return formulaic's reading of a right-hand side."""
+    tokens = _tokens(text)
+    for operator, power in pairwise(tokens):  # formulaic tries every product, one by one.
+        raised = operator.token in ("**", "^") and power.token.isdecimal()
+        if raised and int(power.token[:9]) * math.log(len(tokens) / 2) > math.log(1e6):
+            raise FormulaError(
+                f"In {text!r}, {operator.token}{power.token} asks for too many interactions. For "
+                "a power of a number, write I(x**2)."
+            )
     try:
         terms = formulaic.Formula(text)
     except Exception as error:  # Its parser also lets Python's own errors through.

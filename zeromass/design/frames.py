@@ -11,6 +11,8 @@ from pandas.api import types
 
 from zeromass.errors import DataError, choices, listing, refuse_rows
 
+# Marks a frame that holds only the columns that were saved.
+FROM_FILE = "zeromass_from_file"
 _NUMBER = r"[$€£]?\s*[-+−]?[.,]?\d[\d\s.,'’]*(?:[eE][-+]?\d+)?\s*[%$€£]?"
 _DATE = r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}(?:[ T].*)?"
 _NO_VALUE = r"(?i)[<>≤≥]=?\s*[.,]?\d.*|n/?a|n\.?d\.?|nan|null|none|missing|[-.?]|#.*"
@@ -36,6 +38,11 @@ def require_columns(frame: pd.DataFrame, names: Iterable[Any], role: str = "The 
     for name in names:
         count = sum(column == name for column in frame.columns) if isinstance(name, str) else 0
         if count == 0:
+            if frame.attrs.get(FROM_FILE):
+                raise DataError(
+                    f"{role} needs a column {name!r}, which was not saved with this fit. Save it "
+                    f"with fit.save(path, keep=[{name!r}]). {choices(name, frame.columns)}"
+                )
             raise DataError(
                 f"{role} needs a column {name!r}, which the data lack. {choices(name, frame.columns)}"
             )
@@ -129,6 +136,29 @@ def read_labels(column: pd.Series) -> pd.Series:
     recoded = np.append(pd.Index(levels).get_indexer(labels), -1)[codes]
     values = pd.Categorical.from_codes(recoded, levels, ordered=declared and column.cat.ordered)
     return pd.Series(values, index=column.index, name=column.name)
+
+
+def portable(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a frame with no Python objects in it, which reads the same as this one."""
+
+    def typed(column: pd.Series) -> pd.Series:
+        categorical = isinstance(column.dtype, pd.CategoricalDtype)
+        if column.dtype != object and not categorical:
+            return column
+        present = ~is_missing(column)
+        if not categorical and _as_numbers(column[present]) is not None:
+            return column.where(present).convert_dtypes()
+        labels = read_labels(column.where(present))
+        return labels if categorical else labels.astype(object).convert_dtypes()
+
+    index = frame.index
+    if (
+        index.dtype == object
+        and index.nlevels == 1
+        and types.infer_dtype(index).startswith("mixed")
+    ):
+        index = index.map(str)
+    return pd.DataFrame({name: typed(column).array for name, column in frame.items()}, index)
 
 
 def fold(label: object) -> str:

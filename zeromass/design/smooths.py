@@ -54,6 +54,7 @@ class Smooth:
         trend = np.linalg.lstsq(root * line, root * basis)[0]
         _, sizes, turn = np.linalg.svd(root * (basis - line @ trend), full_matrices=False)
         heights = (integral(knots) - trend[0] - np.outer(knots, trend[1])) @ turn.T
+        heights *= np.where(heights[0] < 0, -1, 1)  # The same signs on every machine.
         curves = CubicSpline(knots, heights / np.linalg.norm(sizes), bc_type="natural")
         return cls(term.name, argument, origin, span, curves)
 

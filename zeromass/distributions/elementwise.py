@@ -30,3 +30,11 @@ def log_any_event(log_rate: Any) -> TensorVariable:
     rare = log_rate < floor
     inside = pt.switch(rare, floor, pt.switch(log_rate > 10, 10, log_rate))
     return pt.log(-pt.expm1(-pt.exp(inside))) + pt.switch(rare, log_rate - floor, 0)
+
+
+def log_normal_cdf(x: Any) -> TensorVariable:
+    """Return the log of the standard normal's distribution function."""
+    low = x < 0
+    size = pt.switch(low, -x, x) / np.sqrt(2)
+    log_beyond = pt.log(pt.erfcx(size) / 2) - size * size
+    return pt.switch(low, log_beyond, pt.log1p(-pt.exp(log_beyond)))

@@ -14,7 +14,8 @@ import numpy as np
 import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph import Apply, Constant, Variable, graph_replace, vectorize_graph
+from pytensor.graph import Apply, Constant, FunctionGraph, Variable, graph_replace, vectorize_graph
+from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
@@ -22,7 +23,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 from zeromass.distributions.evaluation import numpy_function
 from zeromass.distributions.kernel import elementary
-from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS
+from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS, WITH_GRADIENT
 from zeromass.distributions.kernel.compiler import OPTIONS, SOURCE_HASH, entry_signature
 from zeromass.distributions.ops import TweedieRows
 from zeromass.errors import ModelError
@@ -37,10 +38,14 @@ _TEMPLATES = {
     "Switch": "{1} if {0} else {2}",
     "Second": "{1}",
     "Identity": "{0}",
+    "Maximum": "max({0}, {1})",
+    "Minimum": "min({0}, {1})",
     "Exp": "elementary.exp({0})",
     "Expm1": "elementary.expm1({0})",
     "Log": "elementary.log({0})",
     "Log1p": "elementary.log1p({0})",
+    "Erfcx": "elementary.erfcx({0})",
+    "Abs": "abs({0})",
     "GammaLn": "elementary.lgamma({0})",
     "Psi": "elementary.digamma({0})",
 }
@@ -71,7 +76,10 @@ class RowLoop:
         scalars: Mapping[Variable, int],
         results: Sequence[Variable],
     ) -> None:
-        self._nodes = list(toposort(results, blockers=[*in_work, *in_data, *scalars]))
+        graph = FunctionGraph([*in_work, *in_data, *scalars], list(results), clone=False)
+        MergeOptimizer().rewrite(graph)  # A gradient repeats the kernel call of its value.
+        results, self._nodes = graph.outputs, graph.toposort()
+        self._read = {item for node in self._nodes for item in node.inputs}
         self._calls = [node for node in self._nodes if isinstance(node.op, TweedieRows)]
         self.block = _LONG_BLOCK if self._calls else _BLOCK
         self._namespace = {"__name__": __name__, "np": np, "elementary": elementary}
@@ -130,12 +138,15 @@ class RowLoop:
         self._lines += ["for i in range(count):", *(f"    {line}" for line in [*body, *ending])]
 
     def _call_tweedie(self, number: int, node: Apply) -> None:
-        function = ROW_FUNCTIONS[node.op.function]
+        name = node.op.function
+        if not self._read.intersection(node.outputs[1:]):
+            name = name.removesuffix(WITH_GRADIENT)
+        function = ROW_FUNCTIONS[name]
         function.entry.load()
         self._namespace[f"op{number}"] = function.entry.external
-        self._keys.append(node.op.function)
+        self._keys.append(name)
         sizes = ["count", *("count" if x in self._varying else "1" for x in node.inputs[1:])]
-        self._lines += [f"in{number}_{k} = np.empty(count)" for k in range(4)]
+        self._lines += [f"in{number}_{k} = np.empty(count)" for k in range(len(sizes))]
         stores = [f"in{number}_{k}[i] = {self._name(item)}" for k, item in enumerate(node.inputs)]
         self._loop(node.inputs, stores)
         spans = ", ".join(f"in{number}_{k}.ctypes, {size}" for k, size in enumerate(sizes))

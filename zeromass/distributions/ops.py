@@ -8,12 +8,25 @@ import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, FunctionGraph, Op, Variable, ancestors, node_rewriter
 from pytensor.graph.replace import _vectorize_node
+from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.basic import register_specialize
 
-from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS
+from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS, WITH_GRADIENT
 from zeromass.distributions.kernel.compiler import SOURCE_HASH, Entry
+
+_WRAPPER = """
+def tweedie({names}):
+    shape = np.asarray(x0).shape
+    {vectors} = {flattened}
+    if not ({matching}):
+        raise ValueError("The Tweedie's value and parameters have different shapes.")
+    out = np.empty(({n_outputs}, v0.size))
+    if not call({mode}, {spans}, out.ctypes):
+        raise MemoryError
+    return {results}
+"""
 
 
 class KernelOp(Op):
@@ -67,31 +80,72 @@ class TweedieRows(KernelOp):
     def pullback(
         self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]
     ) -> list[Variable]:
-        slopes_used = any(not isinstance(item.type, DisconnectedType) for item in cotangents[1:])
-        if len(outputs) == 1 or slopes_used:
+        name = self.function.removesuffix(WITH_GRADIENT)
+        if name in ("ppf", "isf") or any(
+            not isinstance(c.type, DisconnectedType) for c in cotangents[1:]
+        ):
             return [grad_not_implemented(self, *item) for item in enumerate(inputs)]
-        y, mu, phi, p = inputs
-        for variable in ancestors([y]):
-            if getattr(variable.tag, "unobserved_tweedie", False):
-                raise ValueError(
-                    f"The Tweedie variable {variable.name!r} is not observed, and MCMC can't visit "
-                    "its point mass at 0, so the posterior would be wrong. Fit the observed rows "
-                    "only, and draw the rest with pm.sample_posterior_predictive."
-                )
-        _, by_log_mu, by_log_phi, by_p = outputs
-        # Scaling y and mu by c, and phi by c^(2 - p), only divides the density by c.
-        by_log_y = pt.switch(y > 0, -1 - by_log_mu - (2 - p) * by_log_phi, 0)
-        slopes = by_log_y / pt.switch(y > 0, y, 1), by_log_mu / mu, by_log_phi / phi, by_p
-        return [
-            (cotangents[0] * slope).sum() if item.ndim < y.ndim else cotangents[0] * slope
-            for slope, item in zip(slopes, inputs, strict=True)
+        y, mu, phi, p, *rest = inputs
+        _refuse_unobserved(y)
+        if name in ("logcdf", "logsf"):
+            by_y, by_log_mu, by_log_phi, by_p = _tail_slopes(name, outputs[0], *inputs)
+        else:
+            _, by_log_mu, by_log_phi, by_p = _with_gradient(name, *inputs)
+            # Scaling y and mu by c, and phi by c^(2 - p), only divides the density by c.
+            by_log_y = pt.switch(y > 0, -1 - by_log_mu - (2 - p) * by_log_phi, 0)
+            by_y = by_log_y / pt.switch(y > 0, y, 1)
+        slopes = (cotangents[0] * slope for slope in (by_y, by_log_mu / mu, by_log_phi / phi, by_p))
+        pulled = [
+            s.sum() if item.ndim < y.ndim else s for s, item in zip(slopes, inputs, strict=False)
         ]
+        if rest:  # The ends of an interval are data.
+            return [
+                grad_not_implemented(self, 0, y),
+                *pulled[1:],
+                grad_not_implemented(self, 4, rest[0]),
+            ]
+        return pulled
 
 
-def tweedie_rows(function: str, value: Any, mu: Any, phi: Any, p: Any) -> TensorVariable:
-    """Apply ``logpdf``, ``logcdf``, ``logsf``, ``ppf`` or ``isf`` to tensors that broadcast."""
-    op = TweedieRows("logpdf_with_gradient" if function == "logpdf" else function)
-    return op.make_node(value, mu, phi, p).outputs[0]
+def _with_gradient(function: str, *inputs: Any) -> list[TensorVariable]:
+    return TweedieRows(function + WITH_GRADIENT).make_node(*inputs).outputs
+
+
+def _tail_slopes(
+    name: str, value: TensorVariable, y: TensorVariable, *parameters: Any
+) -> list[TensorVariable]:
+    """Return the derivatives of logcdf or logsf in y, log mu, log phi and p."""
+    inside = (y >= 0) & (value > -np.inf)
+    density = pt.switch(y > 0, pt.exp(tweedie_rows("logpdf", y, *parameters) - value), 0)
+    if name == "logsf":
+        slopes = [-density, *_with_gradient("log_mass", np.inf, *parameters, y)[1:]]
+    else:
+        pieces = (
+            _with_gradient("logpdf", 0.0, *parameters),
+            _with_gradient("log_mass", y, *parameters, 0.0),
+        )
+        slopes = [
+            density,
+            *(sum(pt.exp(piece[0] - value) * piece[k] for piece in pieces) for k in (1, 2, 3)),
+        ]
+    return [pt.switch(inside, slope, 0) for slope in slopes]
+
+
+def _refuse_unobserved(value: Variable) -> None:
+    for variable in ancestors([value]):
+        if getattr(variable.tag, "unobserved_tweedie", False):
+            raise ValueError(
+                f"The Tweedie variable {variable.name!r} is not observed, and MCMC can't visit its "
+                "point mass at 0, so the posterior would be wrong. Fit the observed rows only, and "
+                "draw the rest with pm.sample_posterior_predictive."
+            )
+
+
+def tweedie_rows(function: str, *inputs: Any) -> TensorVariable:
+    """Apply one of ``ROW_FUNCTIONS`` to tensors that broadcast."""
+    if function + WITH_GRADIENT in ROW_FUNCTIONS:  # One pass gives both; see the rewrite below.
+        function += WITH_GRADIENT
+    return TweedieRows(function).make_node(*inputs).outputs[0]
 
 
 @_vectorize_node.register(TweedieRows)
@@ -106,35 +160,23 @@ def _vectorize(op: TweedieRows, node: Apply, *batched: TensorVariable) -> Apply:
 def _drop_unused_gradient(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable] | None:
     if len(node.outputs) == 1 or any(fgraph.clients[out] for out in node.outputs[1:]):
         return None
-    return {node.outputs[0]: TweedieRows("logpdf").make_node(*node.inputs).outputs[0]}
+    plain = TweedieRows(node.op.function.removesuffix(WITH_GRADIENT))
+    return {node.outputs[0]: plain.make_node(*node.inputs).outputs[0]}
 
 
 @register_funcify_and_cache_key(TweedieRows)
 def _to_numba(op: TweedieRows, node: Apply, **kwargs: Any) -> tuple[Any, str]:
-    function = ROW_FUNCTIONS[op.function]
+    function, inputs = ROW_FUNCTIONS[op.function], range(len(node.inputs))
     op.entry.load()
-    call, mode, n_outputs = function.entry.external, function.mode, function.n_outputs
-
-    @numba_njit
-    def tweedie(value: Any, mu: Any, phi: Any, p: Any) -> Any:
-        x, a = np.asarray(value).ravel(), np.asarray(mu).ravel()
-        b, c = np.asarray(phi).ravel(), np.asarray(p).ravel()
-        for size in (a.size, b.size, c.size):
-            if size != 1 and size != x.size:
-                raise ValueError("The Tweedie's value and parameters have different shapes.")
-        out = np.empty((n_outputs, x.size))
-        if not call(
-            mode, x.ctypes, x.size, a.ctypes, a.size, b.ctypes, b.size, c.ctypes, c.size, out.ctypes
-        ):
-            raise MemoryError
-        shape = np.asarray(value).shape
-        if n_outputs == 1:
-            return out[0].reshape(shape)
-        return (
-            out[0].reshape(shape),
-            out[1].reshape(shape),
-            out[2].reshape(shape),
-            out[3].reshape(shape),
-        )
-
-    return tweedie, f"zeromass_{op.function}_{SOURCE_HASH}"
+    source = _WRAPPER.format(
+        names=", ".join(f"x{k}" for k in inputs),
+        vectors=", ".join(f"v{k}" for k in inputs),
+        flattened=", ".join(f"np.asarray(x{k}).ravel()" for k in inputs),
+        matching=" and ".join(f"(v{k}.size == 1 or v{k}.size == v0.size)" for k in inputs),
+        spans=", ".join(f"v{k}.ctypes, v{k}.size" for k in inputs),
+        results=", ".join(f"out[{k}].reshape(shape)" for k in range(function.n_outputs)),
+        mode=function.mode,
+        n_outputs=function.n_outputs,
+    )
+    wrapper = compile_numba_function_src(source, "tweedie", {"np": np, "call": op.entry.external})
+    return numba_njit(wrapper), f"zeromass_{op.function}_{SOURCE_HASH}"

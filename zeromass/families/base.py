@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.kernel.compiler import Entry
-from zeromass.errors import refuse_rows
+from zeromass.errors import ModelError, refuse_rows
 from zeromass.priors.resolution import PriorSlot
 
 
@@ -95,6 +95,19 @@ class Family(ABC):
     @abstractmethod
     def draw_positive(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
         """Draw Y given Y > 0, for parameters that are vectors of one length."""
+
+    def log_between(self, low: Any, high: Any, parameters: Parameters) -> TensorVariable:
+        """Return log P(low < Y <= high) for 0 <= low < high < inf, with gradients.
+
+        Only ``detection_limit=`` and ``resolution=`` need it.
+        """
+        raise ModelError(
+            f"The {self.name} family takes no detection_limit= or resolution=. They are for amounts: "
+            'use family="tweedie", "gamma" or "lognormal".'
+        )
+
+    def check_estimates(self, y: np.ndarray, extra: Mapping[str, float]) -> None:  # noqa: B027
+        """Stop a fit of unrounded y whose extra parameters show that it has gone wrong."""
 
     def log_mean(self, parameters: Parameters) -> TensorVariable:
         """Return log E[Y]."""

@@ -1,12 +1,14 @@
 """The Gamma family."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.kernel.elementary import TINY
+from zeromass.distributions.ops import tweedie_rows
 from zeromass.families.base import Family, Parameters
 
 
@@ -25,8 +27,12 @@ class Gamma(Family):
         return normaliser + shape * (log_ratio - pt.exp(log_ratio)) - pt.log(y)
 
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
-        shape = pt.exp(-parameters.log_dispersion)
-        return pt.log(pt.gammaincc(shape, shape * y * pt.exp(-parameters.location)))
+        return self.log_between(y, np.inf, parameters)
+
+    def log_between(self, low: Any, high: Any, parameters: Parameters) -> TensorVariable:
+        # The Gamma is the Tweedie's limit at p = 2.
+        mu, phi = pt.exp(parameters.location), pt.exp(parameters.log_dispersion)
+        return tweedie_rows("log_mass", high, mu, phi, 2.0, low)
 
     def variance(self, parameters: Parameters) -> TensorVariable:
         return pt.exp(2 * parameters.location + parameters.log_dispersion)

@@ -1,11 +1,13 @@
 """The lognormal family."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from zeromass.distributions.elementwise import log_normal_cdf
 from zeromass.distributions.kernel.elementary import LOG_2PI, TINY
 from zeromass.families.base import Family, Parameters
 
@@ -28,7 +30,15 @@ class LogNormal(Family):
         return -pt.sqr(_score(y, parameters)) / 2 - normaliser - pt.log(y)
 
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
-        return pt.log(pt.erfc(_score(y, parameters) / np.sqrt(2)) / 2)
+        return log_normal_cdf(-_score(y, parameters))
+
+    def log_between(self, low: Any, high: Any, parameters: Parameters) -> TensorVariable:
+        if isinstance(low, float) and low == 0:
+            return log_normal_cdf(_score(high, parameters))
+        a, b = _score(low, parameters), _score(high, parameters)
+        # Taken from the nearer tail, where the two probabilities keep their digits.
+        near, far = (log_normal_cdf(pt.switch(a > 0, -x, y)) for x, y in ((a, b), (b, a)))
+        return near + pt.log(-pt.expm1(far - near))
 
     def variance(self, parameters: Parameters) -> TensorVariable:
         return pt.exp(2 * parameters.location) * pt.expm1(pt.exp(2 * parameters.log_dispersion))

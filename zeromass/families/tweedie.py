@@ -21,6 +21,8 @@ from zeromass.families.base import CompoundFamily, Parameters, Positives
 from zeromass.priors import Uniform
 from zeromass.priors.resolution import PriorSlot
 
+_COLLAPSED = 1.025
+
 
 def _natural(parameters: Parameters) -> tuple[Any, Any, Any]:
     return pt.exp(parameters.location), pt.exp(parameters.log_dispersion), parameters.extra["p"]
@@ -96,6 +98,32 @@ class Tweedie(CompoundFamily):
 
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         return tweedie_rows("logsf", y, *_natural(parameters))
+
+    def log_between(self, low: Any, high: Any, parameters: Parameters) -> TensorVariable:
+        if self.events is not None:
+            raise ModelError(
+                "events= needs exact amounts, so it can't go with detection_limit= or resolution=. "
+                "Drop one or the other."
+            )
+        return tweedie_rows("log_mass", high, *_natural(parameters), low)
+
+    def check_estimates(self, y: np.ndarray, extra: Mapping[str, float]) -> None:
+        if not extra.get("p", 2) < _COLLAPSED:
+            return
+        values = np.unique(np.append(y, 0))
+        step = np.diff(values).min()
+        # At p near 1 each event has one size. On a grid whose step is that size, or a simple
+        # fraction of it, the likelihood has no maximum.
+        if (
+            np.allclose(values / step, np.rint(values / step), rtol=0, atol=1e-3)
+            and values[1] < 20 * step
+        ):
+            raise ModelError(
+                f"p has collapsed towards 1, because every value is a multiple of {step:.6g}. A "
+                "Tweedie density is unbounded there, so the fit would mean nothing. If the values "
+                f"are rounded amounts, pass resolution={step:.6g}. If they are counts, use "
+                'family="negative_binomial" or "poisson".'
+            )
 
     def log_event_rate(self, parameters: Parameters) -> TensorVariable:
         power = 2 - parameters.extra["p"]

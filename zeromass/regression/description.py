@@ -27,10 +27,16 @@ def describe(spec: Specification) -> str:
     lines = {"response": roles.response_name}
     lines |= {name: f"~ {formula}" for name, formula in roles.formulas.items()}
     lines |= {key: v for key in ("exposure", "repeats") if (v := getattr(roles, key)) is not None}
+    lines |= {name: str(source) for name, source in roles.recording.items()}
     total = rows.repeats.sum()
     lines["data"] = f"{total:,.0f} rows, {rows.repeats[rows.y == 0].sum() / total:.1%} zeros"
     if incomplete := len(spec.frame) - len(spec.design.complete):
         lines["data"] += f"; {incomplete:,} dropped for missing values"
     if idle := len(spec.design.complete) - len(rows):
         lines["data"] += f"; {idle:,} more add nothing, with no exposure or no repeats"
-    return "\n".join([f"Model: {title(spec)}", *(f"  {k:<11} {v}" for k, v in lines.items())])
+    return "\n".join(
+        [
+            f"Model: {title(spec)}",
+            *(f"  {k:<{max(map(len, lines))}}  {v}" for k, v in lines.items()),
+        ]
+    )

@@ -1,16 +1,21 @@
 """Whether the draws can be trusted, in plain words."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import arviz_stats as azs
 import numpy as np
 import xarray as xr
+from scipy.special import expit
 
+from zeromass.priors.defaults import WIDTH
 from zeromass.regression.specification import Specification
+from zeromass.zeros import Hurdle
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400
 _EFFECTS_CHECKED = 4
+_LITTLE_NARROWED = 0.4
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Diagnostics:
         The largest R-hat, the smallest effective sample sizes, and the divergent draws.
     problems
         A sentence for each reason not to trust the fit.
+    undetermined
+        A sentence for each probability of a structural zero that is mostly its prior.
     notes
         A sentence for each thing worth knowing that is no such reason.
     """
@@ -32,6 +39,7 @@ class Diagnostics:
     ess_tail: float
     divergences: int
     problems: tuple[str, ...]
+    undetermined: tuple[str, ...]
     notes: tuple[str, ...]
     longer_would_help: bool = field(repr=False)
 
@@ -47,7 +55,10 @@ class Diagnostics:
         )
         head = "Sampling looks sound:" if self.ok else "Don't trust this fit yet:"
         return "\n".join(
-            [f"{head} {figures}", *(f"- {line}" for line in self.problems + self.notes)]
+            [
+                f"{head} {figures}",
+                *(f"- {line}" for line in self.problems + self.undetermined + self.notes),
+            ]
         )
 
 
@@ -135,4 +146,33 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
     # Thinning can't help a run with too few draws, nor chains that are stuck far apart.
     enough = posterior.sizes["chain"] * posterior.sizes["draw"] >= 5 * LEAST_ESS
     slow = enough and (r_hat > MOST_RHAT or ess < LEAST_ESS) and r_hat < 1.3
-    return Diagnostics(r_hat, bulk[0], tail[0], divergences, tuple(problems), tuple(notes), slow)
+    return Diagnostics(
+        r_hat,
+        bulk[0],
+        tail[0],
+        divergences,
+        tuple(problems),
+        tuple(_undetermined(spec, posterior)),
+        tuple(notes),
+        slow,
+    )
+
+
+def _undetermined(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
+    """Yield a sentence for each latent source of zeros whose logit the data hardly narrow."""
+    for mechanism in spec.likelihood.mechanisms:
+        name, part = mechanism.part, spec.design.parts[mechanism.part]
+        observed = isinstance(mechanism, Hurdle) and not spec.design.roles.recording
+        if observed or not part.scaling.intercepts.any():
+            continue
+        typical = np.average(spec.rows.parts[name].matrix, axis=0, weights=spec.rows.repeats)
+        logits = posterior[f"{name}_coef"].to_numpy() @ typical
+        prior = spec.coefficient_slots(name)[part.scaling.intercepts.argmax()].prior
+        if logits.std() > _LITTLE_NARROWED * prior.parameters.get("sigma", WIDTH):
+            lower, upper = expit(np.quantile(logits, [0.055, 0.945]))
+            yield (
+                f"The probability of a structural zero ({name}_coef; typically {lower:.2g} to "
+                f"{upper:.2g}) is mostly its prior: the data give at most a limit, as they can't tell "
+                "such zeros from the family's own. Don't report it as an estimate. Compare with the "
+                "model without it."
+            )

@@ -46,7 +46,9 @@ def figure(fit: "Fit", draws: Draws, kind: str, group: Any, seed: int) -> Figure
     simulated = np.vstack(list(replicates(few, conditional=False, seed=seed)))
     if kind == "calibration":
         population = replace(spec.rows, codes={})
-        predicted = Predictive(draws.thin(20), seed).evaluate("prob_zero", population).mean(axis=0)
+        predicted = (
+            Predictive(draws.thin(20), seed).evaluate("prob_recorded_zero", population).mean(axis=0)
+        )
         return plots.plot_calibration(predicted[copies], y, simulated)
     draw = plots.plot_rootogram if spec.likelihood.family.discrete else plots.plot_positives
     return draw(y, simulated, spec.design.roles.response_name)

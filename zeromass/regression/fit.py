@@ -15,7 +15,7 @@ import xarray as xr
 from zeromass.checks.result import Check
 from zeromass.comparison.scores import KFold, LeaveOneOut, Observations
 from zeromass.errors import check_probability
-from zeromass.regression import group_zeros, latent
+from zeromass.regression import group_zeros, latent, storage
 from zeromass.regression.checking import check_draws
 from zeromass.regression.description import describe
 from zeromass.regression.diagnostics import Diagnostics, diagnose
@@ -122,8 +122,9 @@ class Fit:
             Rows with the predictors and the exposure. By default, the model's own.
         what : str
             ``"mean"`` (always E[Y], zeros included), ``"variance"``, ``"prob_zero"``,
-            ``"prob_structural"``, ``"mean_if_positive"``, ``"var_if_positive"``, or ``"y"``
-            for a new observation.
+            ``"prob_recorded_zero"`` (which adds values hidden by a detection limit or by
+            rounding), ``"prob_structural"``, ``"mean_if_positive"``, ``"var_if_positive"``, or ``"y"``
+            for a new observation as it would be recorded.
 
         Returns
         -------
@@ -306,6 +307,19 @@ class Fit:
         ``log_prior``.
         """
         return with_large_groups(self.idata, self._draws, leave_out, self._seed(seed))
+
+    def save(self, path: str | os.PathLike[str], keep: Sequence[str] = ()) -> None:
+        """Write the fit as one netCDF file, which ``zm.load`` and ArviZ open.
+
+        It holds the draws, the frame's index and the columns in use. If writing fails, a file
+        that was there stays whole.
+
+        Parameters
+        ----------
+        keep : list of str
+            Further columns to save, for later checks or for ``leave_out=``.
+        """
+        storage.save(self._spec, self.idata, path, keep)
 
     def report(self, path: str | os.PathLike[str], group: Any = None, by: Any = None) -> None:
         """Write one self-contained HTML page. ``group`` and ``by`` are as in ``check``."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zeromass.design.frames import require_columns
 from zeromass.design.groups import group_rows
 from zeromass.design.rows import Rows, number_distinct, summing
 from zeromass.errors import DataError, ModelError
@@ -24,6 +25,7 @@ def _grouped_rows(draws: Draws, new: Any, group: str | None) -> tuple[Rows, pd.I
     if group is None:
         raise ModelError("This model has no grouping of its own. Name a column with group=.")
     frame = frame_to_predict(spec, new)
+    require_columns(frame, spec.design.roles.recording_columns)
     rows = spec.rows if new is None else spec.design.encode(frame)[0]
     if len(rows) == 0:
         raise DataError("new has no complete row with any exposure, so it has no group.")

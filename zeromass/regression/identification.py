@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from zeromass.design.design import Design
+from zeromass.design.recording import check_recorded
 from zeromass.design.rows import Rows
 from zeromass.errors import ModelError, refuse_rows
 from zeromass.zeros.likelihood import Likelihood
@@ -15,16 +16,19 @@ def check_data(likelihood: Likelihood, design: Design, rows: Rows, index: pd.Ind
     y = pd.Series(rows.y, index, name=name)
     observed = {k: pd.Series(rows.data[k], index, name=v) for k, v in design.roles.observed.items()}
     family.check_data(y, observed)
+    check_recorded(y, rows.data)
     if family.has_zeros or likelihood.by_row.mechanisms:
         return
+    zero = (y == 0) & (rows.data.get("detection_limit", 0) + rows.data.get("resolution", 0) == 0)
     problem = f"The {family.name} family can't produce zeros, but the response {name!r} is 0"
     if state is None:
-        refuse_rows(y, y == 0, problem, 'Add zeros=zm.Hurdle(), or use family="tweedie".')
+        remedy = 'Add zeros=zm.Hurdle(), or detection_limit=, or use family="tweedie".'
+        refuse_rows(y, zero, problem, remedy)
         return
     codes = rows.codes[state.group]
     refuse_rows(
         y,
-        (y == 0) & (np.bincount(codes, rows.y > 0) > 0)[codes],
+        zero & (np.bincount(codes, rows.y > 0) > 0)[codes],
         f"{problem} within groups that have a positive,",
         "A state explains only all-zero groups, so use zeros=[zm.Hurdle(), zm.GroupState(...)].",
     )

@@ -21,7 +21,7 @@ _EVENT_BUDGET = 10_000_000
 
 def _structural_if_zero(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
     outcome = likelihood.outcome(inputs)
-    share = pt.exp(pt.log(outcome.prob_structural()) - outcome.log_prob_zero)
+    share = pt.exp(pt.log(outcome.prob_structural()) - outcome.log_recorded_zero())
     return pt.switch(outcome.prob_structural() > 0, pt.minimum(share, 1), 0)
 
 
@@ -67,6 +67,10 @@ def events(draws: Draws, prob: float, seed: int) -> pd.DataFrame:
     spec, family = draws.spec, draws.spec.likelihood.family
     if not isinstance(family, CompoundFamily):
         raise ModelError(f'The {family.name} family has no latent events. Use family="tweedie".')
+    if spec.design.roles.recording:
+        raise ModelError(
+            "events() needs exact amounts. Fit without detection_limit= and resolution=."
+        )
     rng = np.random.default_rng(seed)
     draws = draws.thin(max(1000, _EVENT_BUDGET // np.count_nonzero(spec.rows.y)))
     draws, tables = draws.sized_for(len(spec.rows)), []

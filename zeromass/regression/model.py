@@ -1,5 +1,6 @@
 """``zm.Model``: an immutable specification."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
@@ -10,11 +11,12 @@ import pandas as pd
 import pymc as pm
 
 from zeromass.checks.result import Check
-from zeromass.design.frames import as_frame
-from zeromass.errors import FitWarning, check_count
+from zeromass.design.frames import FROM_FILE, as_frame
+from zeromass.errors import FitWarning, PriorWarning, check_count
 from zeromass.families import Family
 from zeromass.priors import Prior
 from zeromass.priors.resolution import prior_table
+from zeromass.regression import storage
 from zeromass.regression.checking import check_draws
 from zeromass.regression.description import describe
 from zeromass.regression.fit import Fit
@@ -51,6 +53,10 @@ class Model:
         response is the total, and ``mean_coef`` describes the rate.
     repeats : str, optional
         A column that says how many identical rows each row stands for.
+    detection_limit : float or str, optional
+        Values below this number, or this column, were recorded as 0.
+    resolution : float or str, optional
+        Values were rounded to the nearest multiple of this.
     priors : dict, optional
         From a variable's name or one label, such as ``"mean_coef[x]"``, to a ``zm.priors``
         object, in the data's own units.
@@ -78,6 +84,8 @@ class Model:
         dispersion: str = "~ 1",
         exposure: str | None = None,
         repeats: str | None = None,
+        detection_limit: float | str | None = None,
+        resolution: float | str | None = None,
         priors: Mapping[str, Prior] | None = None,
         missing: str = "raise",
     ) -> None:
@@ -89,6 +97,8 @@ class Model:
             dispersion=dispersion,
             exposure=exposure,
             repeats=repeats,
+            detection_limit=detection_limit,
+            resolution=resolution,
             priors=priors,
             missing=missing,
         )
@@ -171,4 +181,28 @@ class Model:
         fit.diagnostics = diagnostics
         if not fit.diagnostics.ok:
             warnings.warn(str(fit.diagnostics), FitWarning, stacklevel=2)
+        for message in fit.diagnostics.undetermined:
+            warnings.warn(message, PriorWarning, stacklevel=2)
         return fit
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    family: Family | None = None,
+    zeros: Mechanism | Sequence[Mechanism] | None = None,
+) -> Fit:
+    """Open a fit that ``Fit.save`` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    family, zeros : optional
+        Needed only if the fit used a family or a mechanism of your own.
+    """
+    arguments, idata, probe = storage.read(path, family, zeros)
+    model = Model(**arguments)
+    storage.verify(model._spec, idata, probe)
+    model._spec.frame.attrs[FROM_FILE] = True
+    return Fit(model, idata)

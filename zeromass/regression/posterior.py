@@ -16,9 +16,9 @@ from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
 _WORTH_COMPILING = 20_000_000
 # The members of ``Outcome`` for positive rows and for zeros.
 _EVENTS = {
-    "y": ("log_density", "log_prob_zero"),
-    "joint": ("log_joint", "log_prob_zero"),
-    "survival": ("log_survival", "log_prob_positive"),
+    "y": ("log_density", "log_recorded_zero"),
+    "joint": ("log_joint", "log_recorded_zero"),
+    "survival": ("log_survival", "log_recorded_positive"),
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from zeromass.design.frames import as_frame
+from zeromass.design.frames import as_frame, require_columns
 from zeromass.design.rows import Rows, blocks
 from zeromass.errors import ModelError, check_choice, check_probability
 from zeromass.regression.posterior import Draws
@@ -22,6 +22,7 @@ _WITHOUT_EXPOSURE = {
     "mean": 0.0,
     "variance": 0.0,
     "prob_zero": 1.0,
+    "prob_recorded_zero": 1.0,
     "prob_structural": np.nan,
     "mean_if_positive": np.nan,
     "var_if_positive": np.nan,
@@ -75,6 +76,8 @@ class Prediction:
         check_choice("what", what, _WITHOUT_EXPOSURE)
         spec = draws.spec
         frame = frame_to_predict(spec, new)
+        if what in ("y", "prob_recorded_zero"):
+            require_columns(frame, spec.design.roles.recording_columns, f"what={what!r}")
         return cls(draws, frame.index, *spec.design.encode(frame), what, as_seed(seed))
 
     def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -84,8 +84,11 @@ def _log_likelihood(
         name: pt.switch(y > 0, inputs[name], 1.0)
         for name in op.likelihood.family.observed_columns()
     }
-    positive = outcome.log_joint(pt.switch(y > 0, y, 1.0), inputs | observed)
-    by_row = pt.switch(y > 0, positive, pt.switch(pt.eq(y, 0), outcome.log_prob_zero, -np.inf))
+    harmless = inputs.get("detection_limit", 0.0) + inputs.get("resolution", 1.0)
+    positive = outcome.log_joint(pt.switch(y > 0, y, harmless), inputs | observed)
+    by_row = pt.switch(
+        y > 0, positive, pt.switch(pt.eq(y, 0), outcome.log_recorded_zero(), -np.inf)
+    )
     if op.likelihood.state is None:
         return by_row
     leader = inputs["leader"].astype("int64")

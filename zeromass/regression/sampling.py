@@ -20,7 +20,8 @@ from zeromass.regression.specification import Specification
 _OPTIONS = ("tune", "cores", "target_accept", "maxdepth", "adaptation", "nuts")
 # Chains start in the bulk with the right scales, so they need little warm-up.
 _TUNE = 250
-_TARGET_ACCEPTS = (0.8, 0.95, 0.99)
+_RETRY_ACCEPTS = (0.95, 0.99)
+_MOST_KEPT = 500_000_000
 _LONGER, _MOST_THINNING, _MOST_STORED = 3, 9, 100_000_000
 
 
@@ -71,15 +72,29 @@ def sample(
     """Return the ``posterior`` and ``sample_stats`` groups, and their diagnostics."""
     began = time.perf_counter()
     target = Target.build(spec, settings.say)
-    accept, thin, attempt = settings.options.get("target_accept", _TARGET_ACCEPTS[0]), 1, 0
+    if (size := settings.chains * settings.draws * len(target.start)) > _MOST_KEPT:
+        raise ModelError(
+            f"{settings.chains} chains of {settings.draws:,} draws of {len(target.start):,} parameters "
+            f"would take {8e-9 * size:.1f} GB, and the limit is {8e-9 * _MOST_KEPT:.0f} GB. Use fewer draws."
+        )
+    accept, thin, attempt = _first_accept(spec, settings), 1, 0
     # The chains are the parallel work; BLAS threads under them would only contend.
     with threadpool_limits(1, "blas"):
         coordinates = fit_coordinates(target)
+        _check_estimates(spec, target.report(coordinates.centre[None, None])[0])
         settings.say(f"Sampling {settings.chains} chains of {settings.draws} draws.")
         while True:
-            posterior, statistics = _run(target, coordinates, settings, accept, thin, attempt)
+            run = _run(target, coordinates, settings, accept, thin, attempt)
+            if run is None and not attempt:
+                raise KeyboardInterrupt
+            if run is None or (attempt and not run[0].attrs["complete"]):
+                settings.say("Interrupted. Keeping the earlier run.")
+                break
+            posterior, statistics = run
+            statistics.attrs["smaller_step"] = int(accept > _first_accept(spec, settings))
+            _check_estimates(spec, posterior)
             diagnostics = diagnose(spec, posterior, statistics)
-            smaller = [value for value in _TARGET_ACCEPTS if value > accept]
+            smaller = [value for value in _RETRY_ACCEPTS if value > accept]
             longer = thin * _LONGER
             stored = settings.chains * settings.draws * longer * len(target.start)
             if not posterior.attrs["complete"]:
@@ -104,6 +119,20 @@ def sample(
     return {"posterior": posterior, "sample_stats": statistics}, diagnostics
 
 
+def _first_accept(spec: Specification, settings: SamplerSettings) -> float:
+    return settings.options.get("target_accept", 0.87 if spec.design.blocks else 0.8)
+
+
+def _check_estimates(spec: Specification, posterior: xr.Dataset) -> None:
+    if not spec.is_discrete:
+        family = spec.likelihood.family
+        # One chain that has collapsed is enough.
+        lowest = {
+            s.name: float(posterior[s.name].mean("draw").min()) for s in family.extra_priors()
+        }
+        family.check_estimates(spec.rows.y, lowest)
+
+
 def _run(
     target: Target,
     coordinates: Coordinates,
@@ -111,7 +140,8 @@ def _run(
     accept: float,
     thin: int,
     attempt: int,
-) -> tuple[xr.Dataset, xr.Dataset]:
+) -> tuple[xr.Dataset, xr.Dataset] | None:
+    """Sample once. Returns None if interrupted before the first draw."""
     points, statistics = run_nuts(
         coordinates,
         draws=settings.draws * thin,
@@ -120,6 +150,8 @@ def _run(
         progress_bar=settings.progress,
         **({"tune": _TUNE * min(thin, 4)} | settings.options | {"target_accept": accept}),
     )
+    if not np.isfinite(points[..., 0]).any():
+        return None
     points, statistics = _finished_draws(points, statistics)
     complete = points.shape[:2] == (settings.chains, settings.draws * thin)
     # A divergence counts even if thinning drops its draw.
@@ -131,18 +163,15 @@ def _run(
     statistics = statistics.assign(
         diverging=(("chain", "draw"), diverging), log_prior=(("chain", "draw"), log_prior)
     )
-    retried = accept != settings.options.get("target_accept", _TARGET_ACCEPTS[0])
     return (
         posterior.assign_attrs(seed=settings.seed, complete=int(complete)),
-        statistics.assign_attrs(target_accept=accept, smaller_step=int(retried), thinning=thin),
+        statistics.assign_attrs(target_accept=accept, thinning=thin),
     )
 
 
 def _finished_draws(points: np.ndarray, statistics: xr.Dataset) -> tuple[np.ndarray, xr.Dataset]:
     """Keep the largest full block of chains and draws, which is everything unless interrupted."""
     lengths = np.isfinite(points[..., 0]).sum(axis=1)
-    if not lengths.any():
-        raise KeyboardInterrupt
     draws = max(lengths, key=lambda length: length * (lengths >= length).sum())
     chains = np.flatnonzero(lengths >= draws)
     statistics = statistics.isel(chain=chains, draw=slice(draws))

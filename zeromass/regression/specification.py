@@ -12,6 +12,7 @@ from zeromass.design.design import Design, Roles
 from zeromass.design.effects import EffectBlock, Member
 from zeromass.design.formula import RightSide, parse_model, parse_part
 from zeromass.design.groups import group_rows
+from zeromass.design.recording import read_recording
 from zeromass.design.rows import Rows
 from zeromass.errors import ModelError, check_choice
 from zeromass.families import Family, as_family
@@ -39,6 +40,8 @@ class Specification:
         The typical value of each linear predictor, less its offset.
     log_y, log_exposure
         The logs of the mean response and the mean exposure.
+    arguments
+        Those arguments of ``zm.Model`` that are text or numbers.
     """
 
     frame: pd.DataFrame
@@ -49,6 +52,7 @@ class Specification:
     log_y: float
     log_exposure: float
     priors: Mapping[str, PriorSlot]
+    arguments: dict[str, Any]
 
     @property
     def index(self) -> pd.Index:
@@ -66,12 +70,16 @@ class Specification:
     @property
     def is_discrete(self) -> bool:
         """Whether every recorded value has a probability, and not a density."""
-        return self.likelihood.family.discrete
+        return self.likelihood.family.discrete or "resolution" in self.rows.data
 
     @property
     def measure(self) -> str:
         """What the likelihood of a positive is, in words."""
-        return "a count by its probability mass" if self.is_discrete else "an amount by its density"
+        return (
+            "a count or a rounded value by its probability mass"
+            if self.is_discrete
+            else "an amount by its density"
+        )
 
     def grouping(self, argument: str, name: Any) -> tuple[pd.Index, np.ndarray]:
         """Return the levels of any grouping column, and each fitted row's."""
@@ -121,6 +129,8 @@ def specify(
     dispersion: str,
     exposure: str | None,
     repeats: str | None,
+    detection_limit: float | str | None,
+    resolution: float | str | None,
     priors: Mapping[str, Any] | None,
     missing: str,
 ) -> Specification:
@@ -133,13 +143,19 @@ def specify(
     formulas = _formulas(likelihood, mean, parse_part("dispersion", dispersion))
     observed, state = likelihood.family.observed_columns(), likelihood.state
     state_group = None if state is None else state.group
-    roles = Roles(response, formulas, exposure, repeats, observed, state_group, missing == "drop")
-    if exposure is not None:  # A family that takes no exposure refuses it here.
-        likelihood.reads("mean", (*formulas, *likelihood.extra_names, "log_exposure"))
+    recording = read_recording(detection_limit, resolution)
+    roles = Roles(
+        response, formulas, exposure, repeats, observed, state_group, missing == "drop", recording
+    )
+    # Building the expression lets a family refuse an exposure or a recording.
+    data = [*recording, *([] if exposure is None else ["log_exposure"])]
+    likelihood.reads("log_recorded_zero", (*formulas, *likelihood.extra_names, *data))
     design, rows = Design.learn(roles, frame)
     check_data(likelihood, design, rows, frame.index[rows.position])
     check_identified(likelihood, design, rows)
-    spec = Specification(frame, design, rows, likelihood, *_scales(likelihood, rows), priors={})
+    arguments = {"formula": formula, "dispersion": dispersion, "missing": missing, **recording}
+    arguments |= {"exposure": exposure, "repeats": repeats}
+    spec = Specification(frame, design, rows, likelihood, *_scales(likelihood, rows), {}, arguments)
     for _ in range(2):  # The user's priors decide how a block's defaults are scaled.
         spec = replace(spec, priors=resolve(_default_priors(spec), priors))
     return spec

@@ -1,7 +1,7 @@
 """A family and its mechanisms, as expressions and as functions of arrays."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from inspect import signature
 from typing import Any
@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph import ancestors
 from pytensor.tensor import TensorVariable
 
+from zeromass.design.recording import record
 from zeromass.distributions.bulk import bulk_function
 from zeromass.distributions.evaluation import numpy_function
 from zeromass.families.base import Family, Parameters
@@ -58,7 +59,8 @@ class Likelihood:
         outcome = Outcome.of(self.family, parameters)
         for mechanism in self.mechanisms:
             outcome = mechanism.wrap(outcome, inputs[mechanism.part], log_exposure)
-        return outcome
+        limit, resolution = inputs.get("detection_limit"), inputs.get("resolution")
+        return replace(outcome, detection_limit=limit, resolution=resolution)
 
     def express(self, quantity: Quantity, inputs: Inputs) -> Any:
         """Return a quantity as a tensor."""
@@ -93,7 +95,7 @@ class Likelihood:
         return results if len(results) > 1 else results[0]
 
     def draw(self, rng: np.random.Generator, inputs: Inputs, compiled: bool = False) -> np.ndarray:
-        """Draw y for each element of the arrays, independently."""
+        """Draw y as it is recorded, for each element of the arrays, independently."""
         prob_zero, *values = self.evaluate(_for_drawing, inputs, compiled)
         positive = rng.random(prob_zero.shape) >= prob_zero
         location, log_dispersion, *extra = (value[positive] for value in values)
@@ -102,7 +104,7 @@ class Likelihood:
         named = dict(zip(self.extra_names, extra, strict=True))
         y = np.zeros(prob_zero.shape)
         y[positive] = self.family.draw_positive(rng, Parameters(location, log_dispersion, named))
-        return y
+        return record(y, inputs)
 
 
 def group_log_likelihood(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:

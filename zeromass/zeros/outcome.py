@@ -8,6 +8,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from zeromass.distributions.elementwise import log_add
+from zeromass.distributions.kernel.elementary import TINY
 from zeromass.families.base import Family, Parameters
 
 
@@ -26,6 +28,9 @@ class Outcome:
         The log of the factor on the family's density at y > 0.
     log_prob_exposed
         The log probability that no mechanism forces the row to 0.
+    detection_limit, resolution
+        If set, Y is recorded as 0 below the first, and rounded to the second. Methods whose
+        names start with ``log_`` are of what is recorded. Moments are of Y itself.
     """
 
     family: Family
@@ -33,6 +38,8 @@ class Outcome:
     log_prob_zero: TensorVariable
     log_weight: TensorVariable
     log_prob_exposed: TensorVariable
+    detection_limit: TensorVariable | None = None
+    resolution: TensorVariable | None = None
 
     @classmethod
     def of(cls, family: Family, parameters: Parameters) -> "Outcome":
@@ -40,21 +47,58 @@ class Outcome:
         certain = pt.constant(np.float64(0.0))
         return cls(family, parameters, family.log_prob_zero(parameters), certain, certain)
 
+    @property
+    def _threshold(self) -> TensorVariable | None:
+        """The value below which Y is recorded as 0."""
+        if self.resolution is None:
+            return self.detection_limit
+        return self._from_limit(self.resolution / 2)
+
+    def _from_limit(self, value: TensorVariable) -> TensorVariable:
+        return value if self.detection_limit is None else pt.maximum(value, self.detection_limit)
+
+    def log_recorded_zero(self) -> TensorVariable:
+        """Return the log probability of a recorded 0."""
+        if self._threshold is None:
+            return self.log_prob_zero
+        hidden = self.family.log_between(0.0, pt.maximum(self._threshold, TINY), self.parameters)
+        return log_add(self.log_prob_zero, self.log_weight + hidden)
+
+    def log_recorded_positive(self) -> TensorVariable:
+        """Return the log probability of a recorded positive."""
+        if self._threshold is None:
+            return self.log_weight + self._log_base_positive()
+        return self.log_weight + self.family.log_survival(
+            pt.maximum(self._threshold, TINY), self.parameters
+        )
+
+    def log_of_family(
+        self, y: TensorVariable, observed: Mapping[str, Any] | None
+    ) -> TensorVariable:
+        """Return the family's share of ``log_density``, or with ``observed`` of ``log_joint``."""
+        if self.resolution is not None:
+            low, high = self._from_limit(y - self.resolution / 2), y + self.resolution / 2
+            return self.family.log_between(low, high, self.parameters)
+        if observed is None:
+            return self.family.log_density(y, self.parameters)
+        return self.family.log_joint(y, self.parameters, observed)
+
     def log_density(self, y: TensorVariable) -> TensorVariable:
         """Return the log density, or log mass, at y > 0."""
-        return self.log_weight + self.family.log_density(y, self.parameters)
+        return self.log_weight + self.log_of_family(y, None)
 
     def log_joint(self, y: TensorVariable, observed: Mapping[str, Any]) -> TensorVariable:
         """Return the same together with the family's further outcomes. This is what is fitted."""
-        return self.log_weight + self.family.log_joint(y, self.parameters, observed)
+        return self.log_weight + self.log_of_family(y, observed)
 
     def log_survival(self, y: TensorVariable) -> TensorVariable:
-        """Return log P(Y > y) at y > 0."""
-        return self.log_weight + self.family.log_survival(y, self.parameters)
+        """Return the log probability of a value above y > 0."""
+        edge = y if self.resolution is None else y + self.resolution / 2
+        return self.log_weight + self.family.log_survival(edge, self.parameters)
 
-    def log_prob_positive(self) -> TensorVariable:
-        """Return log P(Y > 0)."""
-        return self.log_weight + self._log_base_positive()
+    def prob_recorded_zero(self) -> TensorVariable:
+        """Return the probability of a recorded 0."""
+        return pt.exp(self.log_recorded_zero())
 
     def _log_base_positive(self) -> TensorVariable:
         return self.family.log_prob_positive(self.parameters)
@@ -65,7 +109,7 @@ class Outcome:
 
     def prob_positive(self) -> TensorVariable:
         """Return P(Y > 0), with its own digits where it is small."""
-        return pt.exp(self.log_prob_positive())
+        return pt.exp(self.log_weight + self._log_base_positive())
 
     def prob_structural(self) -> TensorVariable:
         """Return the probability of a zero from a mechanism, not from the family."""

@@ -8,19 +8,23 @@ from numpy.typing import ArrayLike
 from zeromass.distributions.kernel import density, quantile
 from zeromass.distributions.kernel.compiler import Entry, Floats
 from zeromass.distributions.kernel.draws import draw_many
+from zeromass.distributions.kernel.mass import MASS
 
 
 @dataclass(frozen=True)
 class RowFunction:
-    """A function of (x, mu, phi, p), row by row, with one or more results for each row."""
+    """A function of (x, mu, phi, p), row by row, with one or more results for each row.
+
+    ``log_mass`` takes the interval's lower end as a fifth argument, and x as its upper end.
+    """
 
     entry: Entry
     mode: int
     n_outputs: int = 1
 
-    def __call__(self, x: ArrayLike, mu: ArrayLike, phi: ArrayLike, p: ArrayLike) -> Floats:
+    def __call__(self, *inputs: ArrayLike) -> Floats:
         """Return the results, stacked on a new first axis."""
-        arrays = [np.asarray(value, dtype=np.float64) for value in (x, mu, phi, p)]
+        arrays = [np.asarray(value, dtype=np.float64) for value in inputs]
         shape = np.broadcast(*arrays).shape
         for position, array in enumerate(arrays):
             if array.shape != shape and (position == 0 or array.size != 1):
@@ -30,9 +34,13 @@ class RowFunction:
         return out
 
 
+# These give the value, and its derivatives in log mu, log phi and p.
+WITH_GRADIENT = "_with_gradient"
 ROW_FUNCTIONS = {
     "logpdf": RowFunction(density.DENSITY, density.VALUE),
     "logpdf_with_gradient": RowFunction(density.DENSITY, density.GRADIENT, n_outputs=4),
+    "log_mass": RowFunction(MASS, density.VALUE),
+    "log_mass_with_gradient": RowFunction(MASS, density.GRADIENT, n_outputs=4),
     "logcdf": RowFunction(quantile.PROBABILITY, quantile.LOG_CDF),
     "logsf": RowFunction(quantile.PROBABILITY, quantile.LOG_SF),
     "ppf": RowFunction(quantile.PROBABILITY, quantile.PPF),

@@ -7,6 +7,8 @@ import numba
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
+from numpy.polynomial import chebyshev
+from scipy import special
 
 from zeromass.distributions.kernel.compiler import Floats, inlined, internal
 
@@ -34,6 +36,18 @@ _STIRLING_SERIES = (
 )
 _STIRLING_SLOPES = tuple(-c * k for c, k in zip(_STIRLING_SERIES, range(15, 0, -2), strict=True))
 _STIRLING_START = 10.0
+_ERFCX_PIVOT = 3.75
+
+
+def _scaled_erfcx(t: Floats) -> Floats:
+    """Return (x + pivot) erfcx(x), which is smooth in t = (x - pivot) / (x + pivot)."""
+    shifted = 2 * _ERFCX_PIVOT / (1 - t)
+    return shifted * special.erfcx(shifted - _ERFCX_PIVOT)
+
+
+_ERFCX_SERIES = tuple(
+    chebyshev.cheb2poly(chebyshev.chebinterpolate(_scaled_erfcx, 23))[::-1].tolist()
+)
 
 
 def _reinterpret(source: Any, target: Any) -> Any:
@@ -143,6 +157,14 @@ def log1p(x: float) -> float:
 def expm1(x: float) -> float:
     """Return exp(x) - 1 for any x."""
     return np.inf if x > 709.0 else exp_remainders(x)[0]
+
+
+@inlined
+def erfcx(x: float) -> float:
+    """Return exp(x^2) erfc(x)."""
+    inverse = 1.0 / (abs(x) + _ERFCX_PIVOT)
+    value = _polynomial(_ERFCX_SERIES, 1.0 - 2.0 * _ERFCX_PIVOT * inverse) * inverse
+    return value if x >= 0.0 else 2.0 * exp(x * x) - value
 
 
 @inlined

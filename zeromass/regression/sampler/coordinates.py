@@ -32,10 +32,23 @@ _MAP = np.dtype(
 
 
 @internal
-def _segment(table: Any, number: int, shift: Floats) -> tuple[int, int, int, float, float]:
-    """Return a segment's scores, its sd's coordinate and power, and that sd over its central value."""
-    first, last, owner, power = floats(table["segments"] + 32 * number, 4)
-    return int(first), int(last), int(owner), power, math.exp(power * shift[int(owner)])
+def _segment(table: Any, number: int) -> tuple[int, int, int, float, float]:
+    first, last, owner, power, knee = floats(table["segments"] + 40 * number, 5)
+    return int(first), int(last), int(owner), power, knee
+
+
+@internal
+def _softened(shift: float, knee: float) -> tuple[float, float, float]:
+    """Return the change in an sd's log for a shift, its derivative, and that of the derivative's log.
+
+    The sd is a softplus of the shift: linear above the knee, and exponential below it. The
+    log alone would have a long flat tail towards 0, which NUTS crosses slowly.
+    """
+    height = np.logaddexp(0.0, knee)
+    rate = height * (1.0 + math.exp(-knee))
+    value = np.logaddexp(0.0, knee + rate * shift)
+    slope = rate * -math.expm1(-value) / value
+    return math.log(value / height), slope, rate * math.exp(-value) - slope
 
 
 @internal
@@ -59,7 +72,10 @@ def _forward(table: Any, point: Floats, work: Floats) -> float:
             means[i] += step * pull[i]
     jacobian = 0.0
     for number in range(table["n_segments"]):
-        first, last, _, _, scale = _segment(table, number, shift)
+        first, last, owner, power, knee = _segment(table, number)
+        change, stretch, _ = _softened(shift[owner], knee)
+        position[owner], scale = centre[owner] + change, math.exp(power * change)
+        jacobian += math.log(stretch)
         information = floats(table["information"] + 8 * (first - n_global), last - first)
         scores, noise, mean = position[first:], shift[first:], work[2, first:]
         for i in range(last - first):
@@ -77,18 +93,20 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
     size, n_global, n_dense = gradient.size, table["n_global"], table["n_dense"]
     shift, slopes = work[1], work[3]
     for number in range(table["n_segments"]):
-        first, last, owner, power, scale = _segment(table, number, shift)
+        first, last, owner, power, knee = _segment(table, number)
+        change, stretch, bend = _softened(shift[owner], knee)
+        scale = math.exp(power * change)
         information = floats(table["information"] + 8 * (first - n_global), last - first)
         noise, mean, slope, by_scale = shift[first:], work[2, first:], slopes[first:], 0.0
         for i in range(last - first):
             variance = 1.0 / (1.0 + information[i] * scale * scale)
             by_mean = slope[i] * scale * (1.0 + information[i]) * variance
             slope[i] *= math.sqrt(variance)
-            change = by_mean * mean[i] * (2.0 * variance - 1.0) - (1.0 - variance) * (
+            pull = by_mean * mean[i] * (2.0 * variance - 1.0) - (1.0 - variance) * (
                 slope[i] * noise[i] + 1.0
             )
-            by_scale, mean[i] = accumulate(by_scale, change), by_mean
-        slopes[owner] += power * by_scale
+            by_scale, mean[i] = accumulate(by_scale, pull), by_mean
+        slopes[owner] = (slopes[owner] + power * by_scale) * stretch + bend
     by_means = work[2, n_global:]
     for k in range(n_global):
         slopes[k] += dot(by_means, floats(table["shifts"] + 8 * by_means.size * k, by_means.size))
@@ -136,7 +154,7 @@ class Coordinates:
     axes
         The linear map of the first coordinates: the globals, and the scores while they are few.
     segments
-        For each run of scores with one sd: its ends, the sd's coordinate and its power.
+        For each run of scores with one sd: its ends, the sd's coordinate, its power and its knee.
     information
         The likelihood's curvature in each score at the centre.
     shifts

@@ -19,6 +19,8 @@ _ROUNDS = 12
 _STEP = 1e-4
 # Up to this many coordinates, the scores share the dense linear map with the globals.
 _MOST_DENSE = 200
+# A knee so far down that an sd's coordinate is its log, on which it has a mode.
+_PLAIN_LOG = -30.0
 
 
 def _curvature_along(
@@ -81,7 +83,13 @@ def _condition_scores(coordinates: Coordinates, target: Target) -> Coordinates:
     for k, step in enumerate(target.steps[:n_global]):
         pull = curvature(step * np.eye(1, n_global, k)[0], 0)
         shifts[k] = -cg(hessian, pull, rtol=1e-4, maxiter=30, M=jacobi)[0] / step
-    for first, last, owner, power in coordinates.segments:  # The map itself follows their own sd.
+    for (
+        first,
+        last,
+        owner,
+        power,
+        _,
+    ) in coordinates.segments:  # The map itself follows their own sd.
         own = slice(int(first) - n_global, int(last) - n_global)
         scores = coordinates.centre[n_global:][own]
         shifts[int(owner), own] -= power * scores * (2 / precision[own] - 1)
@@ -97,7 +105,7 @@ def fit_coordinates(target: Target) -> Coordinates:
         target.log_posterior,
         target.start,
         np.diag(target.steps[:dense]),
-        segments,
+        np.column_stack([segments, np.full(len(segments), _PLAIN_LOG)]),
         information=np.zeros(size - n_global),
         shifts=np.zeros((n_global, size - n_global)),
     )
@@ -112,4 +120,13 @@ def fit_coordinates(target: Target) -> Coordinates:
         coordinates = _whiten(_condition_scores(coordinates, target))
         if gain < 0.05:
             break
-    return coordinates
+    return _soften_sds(coordinates)
+
+
+def _soften_sds(coordinates: Coordinates) -> Coordinates:
+    """Make each sd's coordinate linear, down to half its posterior's width from 0."""
+    segments = coordinates.segments.copy()
+    widths = np.linalg.norm(coordinates.axes, axis=0)[segments[:, 2].astype(int)]
+    height = 2 / widths
+    segments[:, 4] = np.where(segments[:, 3] == 1, height + np.log(-np.expm1(-height)), _PLAIN_LOG)
+    return replace(coordinates, segments=segments)

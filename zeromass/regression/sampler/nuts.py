@@ -50,4 +50,7 @@ def run_nuts(coordinates: Coordinates, **options: Any) -> tuple[np.ndarray, xr.D
         _coords={},
     )
     trace = nutpie.sample(model, save_warmup=False, **options)
-    return trace.posterior["point"].to_numpy(), trace.sample_stats.to_dataset()
+    statistics = trace.sample_stats.to_dataset()
+    # These describe the sampler's private coordinates, and one is free text.
+    private = [name for name in statistics if name.startswith(("divergence_", "transformation_"))]
+    return trace.posterior["point"].to_numpy(), statistics.drop_vars(private)

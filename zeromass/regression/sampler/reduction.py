@@ -8,18 +8,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from pytensor.tensor import TensorVariable
 
 from zeromass.design.rows import Rows, number_distinct
 from zeromass.families.base import Positives
 from zeromass.regression.sampler.engine import Program
 from zeromass.regression.sampler.layout import Layout
 from zeromass.regression.sampler.terms import Column, Term, lower
-from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity, group_log_likelihood
-
-
-def _of_family(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
-    return likelihood.family.log_joint(inputs["y"], likelihood.outcome(inputs).parameters, inputs)
+from zeromass.zeros.likelihood import Likelihood, Quantity, group_log_likelihood
 
 
 def build_program(layout: Layout) -> Program:
@@ -27,7 +22,8 @@ def build_program(layout: Layout) -> Program:
     rows, likelihood = layout.spec.rows, layout.spec.likelihood
     by_row, positive = likelihood.by_row, rows.y > 0
     terms = [
-        _collapsed_density(layout, positive) or _term(layout, by_row, _of_family, rows, positive)
+        _collapsed_density(layout, positive)
+        or _term(layout, by_row, "log_of_family", rows, positive)
     ]
     if by_row.mechanisms:
         terms.append(_term(layout, by_row, "log_weight", rows, positive))
@@ -39,7 +35,9 @@ def build_program(layout: Layout) -> Program:
         all_zero, n_sums = np.bincount(group, positive) == 0, len(first)
         plain_zero &= ~all_zero[group]
         sums = layout.one + 1
-        terms.append(_term(layout, by_row, "log_prob_zero", rows, all_zero[group], sums + group))
+        terms.append(
+            _term(layout, by_row, "log_recorded_zero", rows, all_zero[group], sums + group)
+        )
         groups = replace(
             rows.take(first), repeats=np.ones(n_sums), data={"all_zero": all_zero * 1.0}
         )
@@ -49,7 +47,7 @@ def build_program(layout: Layout) -> Program:
                 layout, likelihood, group_log_likelihood, groups, np.ones(n_sums, bool), sums=given
             )
         )
-    terms.append(_term(layout, by_row, "log_prob_zero", rows, plain_zero))
+    terms.append(_term(layout, by_row, "log_recorded_zero", rows, plain_zero))
     return Program([term for term in terms if term is not None], n_sums)
 
 
@@ -99,7 +97,11 @@ def _collapsed_density(layout: Layout, among: np.ndarray) -> Term | None:
     """Return the family's own sum over the positives, where only the mean varies by row."""
     rows, likelihood = layout.spec.rows, layout.spec.likelihood
     shared = ("dispersion", *likelihood.extra_names)
-    if set(rows.data) != {"y"} or not set(shared) <= set(layout.scalars) or not among.any():
+    if (
+        set(rows.data) - {"y", "detection_limit"}
+        or not set(shared) <= set(layout.scalars)
+        or not among.any()
+    ):
         return None
     cell, first = _cells(rows, among, ["mean"], [])
     total = likelihood.family.total(Positives(rows.y[among], rows.repeats[among], cell))

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 from zeromass.regression.posterior import Draws
 from zeromass.regression.scoring.loo import Units
 
-_BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 10_000_000, 100, 1000
+_BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 2_000_000, 100, 1000
 
 
 def loo_residuals(draws: Draws, seed: int) -> pd.DataFrame:

@@ -1,0 +1,286 @@
+"""log P(low < Y <= high) of the positives, with its derivatives in log mu, log phi and p.
+
+p = 2 gives the Gamma of shape 1 / phi. Censoring and rounding need this at every step of the
+sampler, so the usual cases have quick routes: a power series from 0, and Gauss-Kronrod
+quadrature over a short interval. The rest use the tails, and differences for the derivatives.
+"""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+
+from zeromass.distributions.kernel.compiler import Entry, Floats, inlined, internal
+from zeromass.distributions.kernel.density import DENSITY, GRADIENT, at, is_valid
+from zeromass.distributions.kernel.elementary import digamma, exp, lgamma, log, log1mexp
+from zeromass.distributions.kernel.incomplete_gamma import log_gamma_tail
+from zeromass.distributions.kernel.series import NEGLIGIBLE
+from zeromass.distributions.kernel.table import panel_width
+from zeromass.distributions.kernel.tails import log_positive_tail, log_tail
+
+_density = DENSITY.external
+_LARGEST_Z, _LARGEST_M, _RUN = 40.0, 50.0, 264
+
+
+def _kronrod_rule() -> tuple[Floats, Floats, Floats]:
+    """Return the 7-point Kronrod rule on (0, 1), and the 3-point Gauss rule within it."""
+    gauss, gauss_weights = np.polynomial.legendre.leggauss(3)
+    nodes = np.append(gauss, np.roots([1, 0, -10 / 9, 0, 155 / 891]).real)  # Stieltjes' polynomial.
+    weights = np.linalg.solve(np.polynomial.legendre.legvander(nodes, 6).T, np.eye(7)[0])
+    return (nodes + 1) / 2, weights, np.append(gauss_weights / 2, np.zeros(4))
+
+
+_NODES, _KRONROD, _GAUSS = _kronrod_rule()
+# Where the two rules agree this well, the finer is good to about 1e-7.
+_AGREEMENT = 2e-4
+
+
+@internal
+def _tail(y: float, mu: float, phi: float, p: float, upper: bool) -> float:
+    if y == 0.0 or y == np.inf:
+        return (
+            -np.inf if upper == (y > 0.0) else 0.0 if p == 2.0 else log_tail(0.0, mu, phi, p, True)
+        )
+    if p == 2.0:
+        return log_gamma_tail(1.0 / phi, y / mu / phi, math.log(y / mu) - math.log(phi), upper)
+    return log_positive_tail(y, mu, phi, p, upper)
+
+
+@internal
+def _from_tails(low: float, high: float, mu: float, phi: float, p: float) -> float:
+    upper = high == np.inf or low > mu
+    near, far = (low, high) if upper else (high, low)
+    whole = _tail(near, mu, phi, p, upper)
+    return (
+        whole + log1mexp(min(_tail(far, mu, phi, p, upper) - whole, 0.0))
+        if whole > -np.inf
+        else whole
+    )
+
+
+@internal
+def _by_differences(low: float, high: float, mu: float, phi: float, p: float, out: Floats) -> None:
+    out[0] = _from_tails(low, high, mu, phi, p)
+    if out.size == 1 or out[0] == -np.inf:
+        return
+    low, high, phi = low / mu, high / mu, phi * mu ** (p - 2.0)  # In units of the mean.
+    for part in range(1, 4):
+        step = 2e-5 * min(p - 1.0, 2.0 - p if part == 3 else 1.0) * min(1.0, math.sqrt(phi))
+        change = 0.0
+        for move in (step, -step):
+            if step > 0.0:
+                factor = math.exp(move)
+                moved = factor if part == 1 else 1.0, phi * (factor if part == 2 else 1.0)
+                change += _from_tails(low, high, moved[0], moved[1], p + move * (part == 3)) / move
+        out[part] = 0.5 * change
+    out[3] += out[2] * math.log(mu)
+
+
+@internal
+def _fill_powers(log_w: float, alpha: float, single: bool, count: int, powers: Floats) -> float:
+    """Write the sums over n of w^n / (n! Gamma(n alpha + k + 1)), times 1, n and n digamma.
+
+    They are relative to the log value returned. ``single`` keeps n = 1 alone.
+    """
+    powers[:, :count] = 0.0
+    peak, n = -np.inf, 1.0
+    while n == 1.0 or not single:
+        shape = n * alpha + 1.0
+        term = n * log_w - lgamma(n + 1.0) - lgamma(shape)
+        if term < peak - NEGLIGIBLE:
+            break
+        if term > peak:
+            rescale, peak = exp(peak - term), term
+            for k in range(count):
+                for part in range(3):
+                    powers[part, k] *= rescale
+        weight, psi = exp(term - peak), digamma(shape)
+        for k in range(count):
+            powers[0, k] += weight
+            powers[1, k] += weight * n
+            powers[2, k] += weight * n * psi
+            inverse = 1.0 / (shape + k)
+            weight, psi = weight * inverse, psi + inverse
+        n += 1.0
+    return peak
+
+
+@internal
+def _from_zero(high: float, mus: Floats, phi: float, p: float, work: Floats, out: Floats) -> None:
+    """Sum exp(-rate - z) z^k A_k over k, where z is ``high`` over the Gamma scale.
+
+    The A_k don't involve the mean, so the rows share them. Rows with too large a z get NaN.
+    """
+    a, b, single, size = 2.0 - p, p - 1.0, p == 2.0, mus.size
+    log_mu, z, total, by_z, events, psi = work[0], work[1], work[2], work[3], work[4], work[5]
+    log_z1, log_rate1 = math.log(high / (phi * b)), -np.inf if single else -math.log(phi * a)
+    alpha, largest = 1.0 / phi if single else a / b, 0.0
+    for i in range(size):
+        log_mu[i] = log(mus[i])
+    for i in range(size):
+        z[i], total[i], by_z[i], events[i], psi[i] = exp(log_z1 - b * log_mu[i]), 0.0, 0.0, 0.0, 0.0
+    for i in range(size):
+        largest = max(largest, z[i] if z[i] < _LARGEST_Z else 0.0)
+    count, powers = int(largest + 9.0 * math.sqrt(largest) + 10.0), work[6:9]
+    peak = _fill_powers(0.0 if single else log_rate1 + alpha * log_z1, alpha, single, count, powers)
+    for k in range(count - 1, -1, -1):
+        plain, times_n, times_psi = powers[0, k], powers[1, k], powers[2, k]
+        for i in range(size):
+            total[i], by_z[i] = total[i] * z[i] + plain, by_z[i] * z[i] + total[i]
+        for i in range(size):
+            events[i], psi[i] = events[i] * z[i] + times_n, psi[i] * z[i] + times_psi
+    value, rate = out[0], work[9]
+    for i in range(size):
+        rate[i] = exp(log_rate1 + a * log_mu[i])
+    for i in range(size):
+        factor = alpha * (log_z1 - log_mu[i]) if single else -rate[i]
+        value[i] = peak + log(total[i]) - z[i] + factor if z[i] < _LARGEST_Z else np.nan
+    for i in range(size):
+        slope, mean_n, mean_psi = (
+            z[i] * (by_z[i] / total[i] - 1.0),
+            events[i] / total[i],
+            psi[i] / total[i],
+        )
+        log_z = log_z1 - b * log_mu[i]
+        if single:
+            out[1, i] = -alpha - slope
+            out[2, i], out[3, i] = out[1, i] - alpha * (log_z - mean_psi), 0.0
+            continue
+        rate_by_p, z_by_p = 1.0 / a - log_mu[i], -1.0 / b - log_mu[i]
+        w_by_p = rate_by_p + alpha * z_by_p - log_z / (b * b)
+        out[1, i], out[2, i] = -a * rate[i] - b * slope, rate[i] - slope - mean_n / b
+        out[3, i] = -rate[i] * rate_by_p + slope * z_by_p + mean_n * w_by_p + mean_psi / (b * b)
+
+
+@inlined
+def _is_short(low: float, high: float, phi: float, p: float) -> bool:
+    """Say whether the density has no peak or ripple that could fall between the nodes."""
+    width = (high - low) / low
+    smooth = (2.0 - p) * width < 6.0 * panel_width(p)
+    return width <= 2.01 and smooth and width * width * high ** (2.0 - p) < 40.0 * phi
+
+
+@internal
+def _over_intervals(rows: np.ndarray, given: Floats, out: Floats, done: np.ndarray) -> None:
+    """Integrate the density in log y, for rows whose ``given`` is (low, width, mu, phi, p)."""
+    size = len(_NODES) * rows.size
+    at_nodes, terms = np.empty((4, size)), np.zeros((4, size))
+    y, mu, phi, p = at_nodes[0], at_nodes[1], at_nodes[2], at_nodes[3]
+    for i in range(rows.size):
+        for k in range(len(_NODES)):
+            j = len(_NODES) * i + k
+            y[j] = given[0, i] * exp(given[1, i] * _NODES[k])
+            mu[j], phi[j], p[j] = given[2, i], given[3, i], given[4, i]
+    if given[4, 0] < 2.0:
+        if not _density(
+            GRADIENT,
+            y.ctypes,
+            size,
+            mu.ctypes,
+            size,
+            phi.ctypes,
+            size,
+            p.ctypes,
+            size,
+            terms.ctypes,
+        ):
+            raise MemoryError
+    else:
+        for j in range(size):
+            shape, ratio = 1.0 / phi[j], y[j] / mu[j]
+            exponent = log(shape * ratio) - ratio
+            terms[0, j] = shape * exponent - lgamma(shape) - log(y[j])
+            terms[1, j], terms[2, j] = (
+                shape * (ratio - 1.0),
+                shape * (digamma(shape) - exponent - 1.0),
+            )
+    for i in range(rows.size):
+        middle = len(_NODES) * i + 1
+        fine, coarse = 0.0, 0.0
+        for k in range(len(_NODES)):
+            j = len(_NODES) * i + k
+            value = exp(terms[0, j] - terms[0, middle]) * y[j]
+            fine, coarse = fine + _KRONROD[k] * value, coarse + _GAUSS[k] * value
+            for part in range(1, len(out)):
+                out[part, rows[i]] += _KRONROD[k] * value * terms[part, j]
+        out[0, rows[i]] = terms[0, middle] + math.log(fine * given[1, i])
+        for part in range(1, len(out)):
+            out[part, rows[i]] /= fine
+        done[rows[i]] = abs(fine - coarse) < _AGREEMENT * fine
+
+
+def _mass(
+    mode: int,
+    high: Any,
+    n: int,
+    mu: Any,
+    n_mu: int,
+    phi: Any,
+    n_phi: int,
+    p: Any,
+    n_p: int,
+    low: Any,
+    n_low: int,
+    results: Any,
+) -> int:
+    mus, phis, ps = numba.carray(mu, n_mu), numba.carray(phi, n_phi), numba.carray(p, n_p)
+    lows, out = numba.carray(low, n_low), numba.carray(results, (4 if mode == GRADIENT else 1, n))
+    out[:] = 0.0
+    done, rows, given, count = np.zeros(n, np.bool_), np.empty(n, np.int64), np.empty((5, n)), 0
+    work, run, means, size = np.empty((10, _RUN)), np.empty((4, _RUN)), np.empty(_RUN), 0
+    for i in range(n):
+        start, mean, dispersion, power = at(lows, i), at(mus, i), at(phis, i), at(ps, i)
+        if not is_valid(mean, dispersion, 1.5 if power == 2.0 else power) or math.isnan(
+            high[i] + start
+        ):
+            out[0, i], done[i] = np.nan, True
+        elif not high[i] > max(start, 0.0):
+            out[0, i], done[i] = -np.inf, True
+        elif (
+            start > 0.0
+            and (power == 2.0) == (ps[0] == 2.0)
+            and _is_short(start, high[i], dispersion, power)
+        ):
+            rows[count], given[0, count], given[1, count] = (
+                i,
+                start,
+                math.log1p((high[i] - start) / start),
+            )
+            given[2, count], given[3, count], given[4, count] = mean, dispersion, power
+            count += 1
+        # Rows from 0 are gathered for as long as they differ only in their means.
+        means[size], size = mean, size + 1
+        following = min(i + 1, n - 1)
+        alike = (
+            high[following] == high[i]
+            and at(phis, following) == dispersion
+            and at(ps, following) == power
+        )
+        if following > i and alike and size < _RUN and at(lows, following) == start:
+            continue
+        few_terms = power == 2.0 or high[i] ** (2.0 - power) < _LARGEST_M * dispersion * (
+            2.0 - power
+        )
+        if start == 0.0 and not done[i] and few_terms and high[i] < np.inf:
+            _from_zero(high[i], means[:size], dispersion, power, work, run)
+            for k in range(size):
+                row = i + 1 - size + k
+                if not done[row] and np.isfinite(run[0, k]):
+                    done[row] = True
+                    for part in range(len(out)):
+                        out[part, row] = run[part, k]
+        size = 0
+    if count:
+        _over_intervals(rows[:count], given, out, done)
+    one = np.empty(len(out))
+    for i in range(n):
+        if not done[i]:
+            one[:] = 0.0
+            _by_differences(max(at(lows, i), 0.0), high[i], at(mus, i), at(phis, i), at(ps, i), one)
+            for part in range(len(out)):
+                out[part, i] = one[part]
+    return 1
+
+
+MASS = Entry(_mass, n_arrays=5, calls=(DENSITY,))
