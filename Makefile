@@ -6,7 +6,7 @@ PYTHON ?= $(shell for python in $(CANDIDATES); do \
 	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
 	&& echo "$$python" && break; done)
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint peers clean
 
 demo: .venv/installed
 	$(BIN)/python -m models.rainfall
@@ -35,3 +35,10 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ .venv/installed
+
+# The benchmarks' peers each get an environment of their own. One that fails is reported as missing.
+peers: | $(BIN)/python
+	-$(BIN)/python -m venv .peers/superglm && .peers/superglm/bin/pip install --quiet superglm
+	-$(BIN)/python -m venv .peers/bambi && .peers/bambi/bin/pip install --quiet bambi nutpie "numba>=0.68"
+	-Rscript -e 'library(glmmTMB)' 2>/dev/null || test -d .peers/r \
+		|| micromamba create --yes --quiet --prefix .peers/r --channel conda-forge r-glmmtmb

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import zeromass as zm
@@ -26,9 +27,8 @@ def _kind(record: Record) -> tuple[str, str]:
     return found[1], _FAMILIES.get(found[2], found[2])
 
 
-def build_model(record: Record, data_dir: Path, **overrides: Any) -> zm.Model:
+def build_model(record: Record, data: pd.DataFrame, **overrides: Any) -> zm.Model:
     """Return the record's model, with default priors."""
-    data = pd.read_csv(data_dir / record["data_file"])
     if "subset" in record:
         data = data.query(record["subset"])
     formulas, (mechanism, family) = dict(record["formulas"]), _kind(record)
@@ -45,7 +45,9 @@ def build_model(record: Record, data_dir: Path, **overrides: Any) -> zm.Model:
         group, formula = record.get("group", "site"), formulas["state"]
         if "first row" in record.get("note", ""):
             for name in re.findall(r"\w+", formula):
-                data[f"first_{name}"] = data.groupby(group)[name].transform("first")
+                data = data.assign(
+                    **{f"first_{name}": data.groupby(group)[name].transform("first")}
+                )
             formula = re.sub(r"(\w+)", r"first_\1", formula)
         arguments["zeros"] = zm.GroupState(formula, group=group)
     elif mechanism:
@@ -77,3 +79,22 @@ def estimates(record: Record) -> pd.DataFrame:
                 error = figures.get("log_sd_se", math.nan)
                 rows[f"log {part}_{group}_sd[{label}]"] = math.log(sd), error
     return pd.DataFrame(rows, index=["est", "se"]).T
+
+
+def agreement(fit: zm.Fit, record: Record) -> pd.DataFrame:
+    """Return the record's ``est`` and ``se`` beside our ``mean`` and ``sd``, and ``z`` and ``ratio``."""
+    table, posterior = estimates(record), fit.idata["posterior"]
+    ours = fit.summary().rename(index=plain_name)[["mean", "sd"]]
+    for name in table.index[table.index.str.startswith("log ")]:
+        variable, _, label = name[4:-1].partition("[")
+        logs = np.log(posterior[variable].sel({f"{variable[:-3]}_term": label}))
+        ours.loc[name] = float(logs.mean()), float(logs.std())
+    table = table.join(ours)
+    return table.assign(
+        z=(table["mean"] - table["est"]) / table["se"], ratio=table["sd"] / table["se"]
+    )
+
+
+def disagrees(table: pd.DataFrame) -> pd.Series:
+    """Say which parameters are over 0.5 standard errors off, or have an sd outside 0.75 to 1.33."""
+    return (table["z"].abs() > 0.5) | (table["ratio"] < 0.75) | (table["ratio"] > 1.33)

@@ -30,7 +30,7 @@ def rainfall() -> pd.DataFrame:
     """
     data = _read("rainfall")
     date = pd.to_datetime(data["date"])
-    angle = 2 * np.pi * date.dt.dayofyear / 365.25
+    angle = 2 * np.pi * date.dt.day_of_year / 365.25
     months = {"month": date.dt.strftime("m%m"), "year_month": date.dt.strftime("%Y-%m")}
     return data.assign(date=date, **months, sin1=np.sin(angle), cos1=np.cos(angle))
 

@@ -85,11 +85,16 @@ def _as_numbers(column: pd.Series) -> pd.Series | None:
     """Return float64 values, dates as days since 1970, or None for anything else."""
     kind = types.infer_dtype(column)
     if kind in ("datetime64", "datetime", "date"):
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC").as_unit("s")
     if kind in ("datetime64", "datetime", "date", "timedelta64", "timedelta"):
-        return pd.to_timedelta(column) / pd.Timedelta(days=1)
+        return pd.to_timedelta(column).dt.total_seconds().astype(np.float64) / 86_400
     if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean"):
-        return column.astype(np.float64)
+        try:
+            return column.astype(np.float64)
+        except OverflowError:
+            raise DataError(
+                f"Column {column.name!r} has a number too large to hold. Rescale it."
+            ) from None
     return None
 
 

@@ -144,7 +144,7 @@ def to_pymc(spec: Specification) -> pm.Model:
             stacked, rng=generator, return_next_rng=True
         )
         model.register_rv(
-            response, name + "_" * (name in model.named_vars), observed=rows.y, dims="row"
+            response, name + "_" * (name in model.named_vars), observed=rows.y, dims=("row",)
         )
     return model
 

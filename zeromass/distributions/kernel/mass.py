@@ -157,7 +157,7 @@ def _from_zero(high: float, mus: Floats, phi: float, p: float, work: Floats, out
 def _is_short(low: float, high: float, phi: float, p: float) -> bool:
     """Say whether the density has no peak or ripple that could fall between the nodes."""
     width = (high - low) / low
-    smooth = (2.0 - p) * width < 6.0 * panel_width(p)
+    smooth = (2.0 - p) * width < 3.0 * panel_width(p)
     return width <= 2.01 and smooth and width * width * high ** (2.0 - p) < 40.0 * phi
 
 

@@ -49,11 +49,11 @@ _compiled: dict[str, Any] = {}
 
 @dataclass(frozen=True)
 class LogPosterior:
-    """Compiled code, with the table of this model's data. ``arrays`` keeps that data alive."""
+    """Compiled code, with the table of this model's data. ``owned`` keeps all that it reads alive."""
 
     function: Any
     table: np.ndarray
-    arrays: list[np.ndarray]
+    owned: list[Any]
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log posterior and its gradient."""

@@ -35,7 +35,6 @@ class Target:
     steps: np.ndarray
     _model: pm.Model
     _graph: ParameterGraph
-    _program: Program  # The compiled code reads its memory.
 
     @classmethod
     def build(cls, spec: Specification, say: Callable[[str], None]) -> "Target":
@@ -61,10 +60,10 @@ class Target:
             shapes,
             lambda: say("Compiling this kind of model. That happens once on a machine."),
         )
+        compiled.owned.append(program)
         start = np.concatenate([array.ravel() for array in arrays])
         return cls(
-            compiled, start, np.repeat(steps, [a.size for a in arrays]), model, graph, program
-        )
+            compiled, start, np.repeat(steps, [a.size for a in arrays]), model, graph)
 
     @cached_property
     def _sizes(self) -> dict[TensorVariable, int]:

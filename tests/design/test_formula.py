@@ -1,0 +1,102 @@
+import contextlib
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import zeromass as zm
+from zeromass.design.formula import parse_model
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("y~x+offset(log(t))", "x + offset(log(t))"),
+        ("y ~ offset(-log(t)) - 1 + x", "- 1 + x + offset(-log(t))"),
+        ("y ~ (1|a/b)", "1 + (1 | a) + (1 | a:b)"),
+        ("y ~ x + (1 + x || g) + (1 | id | h)", "x + (1 + x || g) + (1 | id | h)"),
+        ("y ~ (1 | a + b) + s(log(x), k = 5)", "1 + s(log(x), k=5) + (1 | a) + (1 | b)"),
+        ("`a ~ b` ~ `c + (1|d)` + I((x > 1) | (x < -1))", "`c + (1|d)` + I((x > 1) | (x < -1))"),
+    ],
+)
+def test_splitting(formula, expected):
+    assert str(parse_model(formula)[1]) == expected
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("~ x", "one response"),
+        ("y + x ~ f", "one response"),
+        ("y ~", "nothing after"),
+        ("y ~ x - offset(t)", "term of its own"),
+        ("y ~ f:offset(t)", "term of its own"),
+        ("y ~ 1 | g", "in brackets"),
+        ("y ~ (1 | log(g))", "must be columns"),
+        ("y ~ (1 | g) + (x | g)", "varies by g twice"),
+        ("y ~ s(x, by=f)", "one variable"),
+        ("y ~ I(x - x.mean())", "don't allow"),
+        ("y ~ I(x - np.mean(x))", "don't allow"),
+        ("y ~ I(g^2)", r"Write \*\*"),
+        ("y ~ lgo(t)", "Did you mean 'log'"),
+        ("y ~ I(__import__('os').getpid())", "don't allow"),
+        ("y ~ {x.values}", "more than arithmetic"),
+        ("y ~ I(x + 9**9**9)", "write out"),
+        ("y ~ poly(x, 1000000)", "up to 200"),
+        ("y ~ (x + t + f)**40", "too many interactions"),
+        ("y ~ (x", "can't be read"),
+    ],
+)
+def test_refusals(frame, formula, message):
+    with pytest.raises(zm.FormulaError, match=message):
+        zm.Model(formula, frame)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    ["np.log(t)", "I(x**2)", "C(g)", "scale(x)", "bs(x, df=4)", "cr(x, df=4, constraints='center')", "poly(x, 2)", "I(x > 0)", "I(f == 'a')",
+     "C(f, Treatment('b'))", "C(f, contr.sum)", "sin(2 * pi * t)", "0 + f + f:x", "C(g) + g:x", "s(x)", "0 + offset(t) + x", "(f | g)"],
+)  # fmt: skip
+def test_what_people_write_is_encoded_the_same_for_one_new_row(frame, terms):
+    spec = zm.Model(f"y ~ {terms}", frame)._spec
+    alone = spec.design.encode(frame.iloc[[17]])[0]
+    assert_allclose(alone.columns("mean"), spec.rows.take([17]).columns("mean"), atol=1e-12)
+
+
+def test_a_smooth_has_no_line_in_it_and_continues_straight(frame):
+    spec = zm.Model("y ~ s(x)", frame)._spec
+    basis = spec.rows.parts["mean"].smooths["s(x)"]
+    assert_allclose(spec.rows.parts["mean"].matrix.T @ basis, 0, atol=1e-9)
+    assert np.mean(np.sum(basis**2, axis=1)) == pytest.approx(1)
+    smooth = spec.design.parts["mean"].smooths[0]
+    assert_allclose(
+        np.diff(smooth.encode(pd.DataFrame({"x": [5.0, 6, 7]})), 2, axis=0), 0, atol=1e-9
+    )
+    bends = smooth.curves(np.linspace(0, 1, 20_001), 2)
+    penalty = bends.T @ bends
+    assert_allclose(penalty / penalty[0, 0], np.eye(len(penalty)), atol=1e-4)
+
+
+PIECES = st.sampled_from(
+    "x f g t y 1 0 2 + + - * : / ** ^ | || ( ) ( ) ~ , ` ' { } [ ] . % offset( s( C( log( I( bs( k=3 é".split()
+)
+
+
+@settings(max_examples=600)
+@given(
+    st.one_of(st.lists(PIECES, max_size=9).map(" ".join), st.text(max_size=8)),
+    st.sampled_from(["y ~ ", "y ~ x + ", ""]),
+)
+def test_any_formula_gives_a_model_or_our_own_error(text, start):
+    data = {
+        "y": [0, 1.5, 2, 0, 3, 1],
+        "x": [1, 5, 2, 4, 3, 8],
+        "t": [1, 2, 2, 3, 1, 4],
+        "f": list("ababab"),
+        "g": [1, 1, 2, 2, 3, 3],
+    }
+    with contextlib.suppress(zm.ZeromassError):
+        assert "mean" in repr(zm.Model(start + text, data))
