@@ -110,15 +110,16 @@ def compare_with_refits(mechanism: str) -> list[str]:
         errors = np.abs(scores[chosen].to_numpy() - refits)
         beyond = np.maximum(errors - 2 * noise, 0)
         lines.append(
-            f"| {mechanism} | {leave_out or 'rows'} | {len(loo.refitted)} | {pareto_k.max():.2f} | {errors.mean():.3f} | "
-            f"{errors.max():.3f} | {beyond.mean():.3f} | {beyond.max():.3f} |"
+            f"| {mechanism} | {leave_out or 'rows'} | {len(loo.refitted)} | {pareto_k.max():.2f} | "
+            f"{errors.mean():.3f} | {errors.max():.3f} | {beyond.mean():.3f} | {beyond.max():.3f} |"
         )
     return lines
 
 
 if __name__ == "__main__":
     print(
-        "| Mechanism | Left out | Refitted by `loo` | Worst k | Mean error | Largest | Mean beyond noise | Largest beyond noise |"
+        "| Mechanism | Left out | Refitted by `loo` | Worst k | Mean error | Largest | Mean beyond "
+        "noise | Largest beyond noise |"
     )
     print("|---" * 8 + "|")
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:

@@ -82,7 +82,7 @@ def estimates(record: Record) -> pd.DataFrame:
 
 
 def agreement(fit: zm.Fit, record: Record) -> pd.DataFrame:
-    """Return the record's ``est`` and ``se`` beside our ``mean`` and ``sd``, and ``z`` and ``ratio``."""
+    """Return the record's ``est`` and ``se``, our ``mean`` and ``sd``, ``z`` and ``ratio``."""
     table, posterior = estimates(record), fit.idata["posterior"]
     ours = fit.summary().rename(index=plain_name)[["mean", "sd"]]
     for name in table.index[table.index.str.startswith("log ")]:

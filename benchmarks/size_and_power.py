@@ -68,7 +68,8 @@ if __name__ == "__main__":
     parser.add_argument("--replicates", type=int, default=50)
     count = parser.parse_args().replicates
     print(
-        f"| Truth | Fails its check, of {count} | Ranked first | Ranked first clearly |\n|---|---|---|---|"
+        f"| Truth | Fails its check, of {count} | Ranked first | Ranked first clearly "
+        "|\n|---|---|---|---|"
     )
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         for truth in (*COUNT_MODELS, *AMOUNT_MODELS):

@@ -55,7 +55,8 @@ def _csv(data: pd.DataFrame) -> Path:
 
 
 def _line(work: str, ours: str, peer: str, theirs: str | None, ratio: float | None) -> str:
-    return f"| {work} | {ours} | {peer}: {theirs or 'not installed'} | {f'{ratio:.1f}×' if ratio else ''} |"
+    gain = f"{ratio:.3g}×" if ratio else ""
+    return f"| {work} | {ours} | {peer}: {theirs or 'not installed'} | {gain} |"
 
 
 def _median(

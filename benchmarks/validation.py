@@ -36,8 +36,9 @@ def _explain(fit: zm.Fit, table: pd.DataFrame) -> str:
     mean = weights @ points[:, k]
     sd = np.sqrt(weights @ (points[:, k] - mean) ** 2)
     return (
-        f"`{name}` | {row['z']:+.2f}, {row['ratio']:.2f} | {(mean - row['est']) / row['se']:+.2f}, {sd / row['se']:.2f} "
-        f"({1 / (weights**2).sum():.0f}) | {(peak[k] - row['est']) / row['se']:+.2f} | {drops[0]:.1f}, {drops[1]:.1f}"
+        f"`{name}` | {row['z']:+.2f}, {row['ratio']:.2f} | {(mean - row['est']) / row['se']:+.2f}, "
+        f"{sd / row['se']:.2f} ({1 / (weights**2).sum():.0f}) | "
+        f"{(peak[k] - row['est']) / row['se']:+.2f} | {drops[0]:.1f}, {drops[1]:.1f}"
     )
 
 
@@ -84,7 +85,8 @@ def main(data_dir: Path, reference: Path, only: str) -> None:
     fits: dict[str, zm.Fit] = {}
     explained = []
     print(
-        "| Record | R-hat | ESS | Divergences | Largest distance | sd / se | Outside |\n|---|---|---|---|---|---|---|"
+        "| Record | R-hat | ESS | Divergences | Largest distance | sd / se | Outside "
+        "|\n|---|---|---|---|---|---|---|"
     )
     for name, record in records.items():
         model = build_model(record, pd.read_csv(data_dir / record["data_file"]))
@@ -109,7 +111,8 @@ def main(data_dir: Path, reference: Path, only: str) -> None:
         if outside.any():
             explained.append(f"| {name} | {_explain(fit, table)} |")
     print(
-        "\n| Record | Parameter | NUTS | Importance sampling (ESS) | Exact maximum | Profile |\n|---|---|---|---|---|---|"
+        "\n| Record | Parameter | NUTS | Importance sampling (ESS) | Exact maximum | Profile "
+        "|\n|---|---|---|---|---|---|"
     )
     print("\n".join(explained))
     if record := records.get("fineroot_tw_ri_tmb"):

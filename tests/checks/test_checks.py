@@ -37,9 +37,14 @@ def test_observed_statistics_by_hand(state_fit, salamanders):
         "groups_with_zeros[2]": (by_group == 2).sum(),
         "zero_covariance": np.mean([np.outer(v, v)[~np.eye(4, dtype=bool)] for _, v in centred]),
         "positive_variance[mined=yes]": positives[salamanders["mined"] == "yes"].var(),
+        "zeros[spp:mined=DM:no]": zero[
+            (salamanders["spp"] == "DM") & (salamanders["mined"] == "no")
+        ].sum(),
         "total": y.sum(),
     }
-    check = state_fit.check(by=["mined", "Wtemp", "fitted"], statistics={"total": np.sum})
+    check = state_fit.check(
+        by=["mined", "Wtemp", "fitted", "spp:mined"], statistics={"total": np.sum}
+    )
     assert_allclose(check.table.loc[list(expected), "observed"], list(expected.values()))
     assert check.table.filter(like="zeros[Wtemp=", axis=0)["observed"].sum() == 387
     assert "redrawn" in repr(check)
@@ -85,8 +90,8 @@ def test_a_row_level_model_of_a_state_matches_the_zeros_and_is_caught(stateful):
 
 def test_a_missing_term_shows_only_within_cells(rain_tweedie):
     check = rain_tweedie.check(by="wind")
-    assert any(name.startswith("zeros[wind=") for name in check.failed)
-    assert "zeros" not in check.failed
+    assert any(name.startswith("positive_mean[wind=") for name in check.failed)
+    assert "positive_mean" not in check.failed
     assert "varies with wind" in check.verdict
     with pytest.raises(zm.DataError, match="Did you mean 'wind'"):
         rain_tweedie.check(by="wnd")

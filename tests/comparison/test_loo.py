@@ -33,7 +33,7 @@ def nested():
 
 
 def site_likelihood(site, mechanism):
-    """Integrate one site by brute force: an effect with sd 1.5 for it, and a mechanism for its plots."""
+    """Integrate by brute force a site's effect, with sd 1.5, and a mechanism for its plots."""
     total = np.ones(len(Z))
     for _, plot in site.groupby("plot"):
         y = plot["y"].to_numpy()
@@ -145,7 +145,7 @@ def test_untrustworthy_units_are_refitted_or_refused(frame):
         loo = fit.loo("f", executor=executor)
     assert loo.refitted == ["a", "b", "c"]
     assert "Refitted" in str(loo)
-    # A level that the refit hasn't seen has only its prior, so it is predicted worse than in sample.
+    # A level that the refit hasn't seen has only its prior, so it is predicted much worse.
     assert np.all(loo.p_loo_i > 1.5)
 
 

@@ -57,9 +57,26 @@ def test_refusals(frame, formula, message):
 
 @pytest.mark.parametrize(
     "terms",
-    ["np.log(t)", "I(x**2)", "C(g)", "scale(x)", "bs(x, df=4)", "cr(x, df=4, constraints='center')", "poly(x, 2)", "I(x > 0)", "I(f == 'a')",
-     "C(f, Treatment('b'))", "C(f, contr.sum)", "sin(2 * pi * t)", "0 + f + f:x", "C(g) + g:x", "s(x)", "0 + offset(t) + x", "(f | g)"],
-)  # fmt: skip
+    [
+        "np.log(t)",
+        "I(x**2)",
+        "C(g)",
+        "scale(x)",
+        "bs(x, df=4)",
+        "cr(x, df=4, constraints='center')",
+        "poly(x, 2)",
+        "I(x > 0)",
+        "I(f == 'a')",
+        "C(f, Treatment('b'))",
+        "C(f, contr.sum)",
+        "sin(2 * pi * t)",
+        "0 + f + f:x",
+        "C(g) + g:x",
+        "s(x)",
+        "0 + offset(t) + x",
+        "(f | g)",
+    ],
+)
 def test_what_people_write_is_encoded_the_same_for_one_new_row(frame, terms):
     spec = zm.Model(f"y ~ {terms}", frame)._spec
     alone = spec.design.encode(frame.iloc[[17]])[0]
@@ -81,7 +98,8 @@ def test_a_smooth_has_no_line_in_it_and_continues_straight(frame):
 
 
 PIECES = st.sampled_from(
-    "x f g t y 1 0 2 + + - * : / ** ^ | || ( ) ( ) ~ , ` ' { } [ ] . % offset( s( C( log( I( bs( k=3 é".split()
+    "x f g t y 1 0 2 + + - * : / ** ^ | || ( ) ( ) ~ , ` ' { } [ ] . %".split()
+    + "offset( s( C( log( I( bs( k=3 é".split()
 )
 
 

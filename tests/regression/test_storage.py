@@ -12,7 +12,10 @@ from numpy.testing import assert_allclose
 
 import zeromass as zm
 
-RESULTS = "[fit.predict(what='y', seed=1).to_numpy().tolist(), fit.check(by='sample').table.to_numpy().tolist(), fit.loo('site').elpd]"
+
+def results(fit):
+    tables = fit.predict(what="y", seed=1), fit.check(by="sample").table
+    return [*(table.to_numpy().tolist() for table in tables), fit.loo("site").elpd]
 
 
 @pytest.fixture
@@ -30,11 +33,15 @@ def edited(path, change):
 
 
 def test_a_new_process_gets_exactly_the_same_results(state_fit, saved):
-    script = f"import json, sys, zeromass as zm; fit = zm.load(sys.argv[1]); print(json.dumps({RESULTS}))"
+    script = """
+import json, sys, zeromass as zm
+from tests.regression.test_storage import results
+print(json.dumps(results(zm.load(sys.argv[1]))))
+"""
     output = subprocess.run(
         [sys.executable, "-c", script, saved], capture_output=True, text=True, check=True
     )
-    assert json.loads(output.stdout) == eval(RESULTS, {"fit": state_fit})
+    assert json.loads(output.stdout) == results(state_fit)
 
 
 def test_the_file_holds_only_what_was_asked_and_arviz_opens_it(state_fit, saved):
@@ -81,7 +88,10 @@ def test_every_argument_and_untidy_column_survives(frame, tmp_path):
 
 def test_format_1_opens():
     fit = zm.load(Path(__file__).parents[1] / "reference" / "fit_format_1.nc")
-    assert_allclose(fit.predict()["mean"].iloc[:3], [0.14890383485786568, 0.6489757931304746, 0.07547024477288242])
+    assert_allclose(
+        fit.predict()["mean"].iloc[:3],
+        [0.14890383485786568, 0.6489757931304746, 0.07547024477288242],
+    )
     assert fit.model.priors.loc["shape", "prior"] == zm.priors.Gamma(2, 1)
     assert "zeros[sample=1]" in fit.check(by="sample").table.index
 

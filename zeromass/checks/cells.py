@@ -44,8 +44,8 @@ def cells_of(column: pd.Series) -> Cells:
         codes, labels = levels.cat.codes.to_numpy(), [str(level) for level in levels.cat.categories]
     if len(labels) > _MOST_LEVELS:
         raise ModelError(
-            f"by={column.name!r} has {len(labels):,} levels, and the limit is {_MOST_LEVELS}. Merge "
-            "them into fewer, in a new column."
+            f"by={column.name!r} has {len(labels):,} levels, and the limit is {_MOST_LEVELS}. "
+            "Merge them into fewer, in a new column."
         )
     every = np.full(len(column), len(labels), np.intp)
     every[~missing] = codes

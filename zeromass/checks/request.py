@@ -12,16 +12,22 @@ from zeromass.checks.result import Check
 from zeromass.checks.statistics import Statistics
 from zeromass.checks.verdict import Subject
 from zeromass.design.frames import require_columns
-from zeromass.design.groups import group_rows
+from zeromass.design.groups import group_columns, group_rows
 from zeromass.design.rows import blocks
 from zeromass.errors import DataError, ModelError, choices, refuse_rows
 
 
 def _column(frame: pd.DataFrame, argument: str, given: Any) -> pd.Series:
-    """Return a named column, or take values that were given directly."""
+    """Return a named column, the cells of several as in a:b, or values given directly."""
     if isinstance(given, str):
-        require_columns(frame, [given], f"{argument}=")
-        return frame[given]
+        require_columns(frame, names := group_columns(given, frame), f"{argument}=")
+        if len(names) == 1:
+            return frame[names[0]]
+        labels = [
+            np.array(cells.labels)[cells.codes]
+            for cells in (cells_of(frame[name]) for name in names)
+        ]
+        return pd.Series(map(":".join, zip(*labels, strict=True)), frame.index, name=given)
     if np.ndim(given) != 1 or len(given) != len(frame):
         raise ModelError(
             f"{argument}= takes a column's name, or one value for each of the {len(frame):,} rows "
@@ -100,23 +106,19 @@ def check(
             raise DataError(
                 f"{name} has no {var_name!r}. {choices(var_name, idata[name].data_vars)}"
             )
-    observed = idata["observed_data"][var_name]
+    observed = idata["observed_data"].to_dataset()[var_name]
     y = pd.Series(observed.to_numpy().ravel().astype(float))
     refuse_rows(y, ~(y >= 0), f"{var_name!r} is negative or missing", "These checks need y >= 0.")
     constants = idata["constant_data"].data_vars if "constant_data" in idata.children else {}
-    columns = {
-        str(name): values.broadcast_like(observed).transpose(*observed.dims).to_numpy().ravel()
-        for name, values in {**observed.coords, **constants}.items()
-        if set(values.dims) <= set(observed.dims) or values.shape == observed.shape
-        for values in [
-            values if set(values.dims) <= set(observed.dims) else observed.copy(data=values.data)
-        ]
-    }
+    columns = {}
+    for name, values in {**observed.coords, **constants}.items():
+        if set(values.dims) <= set(observed.dims):
+            values = values.broadcast_like(observed).transpose(*observed.dims)
+        if values.shape == observed.shape:  # Variables declared without dims each have their own.
+            columns[str(name)] = values.to_numpy().ravel()
     request = read_request(pd.DataFrame(columns, y.index), group, by, statistics, y.nunique() > 2)
     replicates = idata["posterior_predictive"][var_name].transpose("chain", "draw", *observed.dims)
     values = replicates.to_numpy().reshape(-1, len(y))
     chunks = (values[block].astype(float) for block in blocks(len(values), len(y)))
-    subject = Subject(
-        var_name, request.groups and request.groups.column, "as in posterior_predictive"
-    )
+    subject = Subject(var_name, request.group, "as in posterior_predictive")
     return Check(y.to_numpy(), chunks, request, subject, prob)

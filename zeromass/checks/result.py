@@ -89,11 +89,13 @@ class Check:
         )
 
     def __repr__(self) -> str:
-        return f"{self.heading}\n\n{self.table.rename_axis(None).to_string(**_FORMATS)}\n\n{self.verdict}"
+        table = self.table.rename_axis(None).to_string(**_FORMATS)
+        return f"{self.heading}\n\n{table}\n\n{self.verdict}"
 
     def _repr_html_(self) -> str:
         verdict = f'<p style="white-space: pre-line">{escape(self.verdict)}</p>'
-        return f"<p>{escape(self.heading)}</p>{self.table.rename_axis(None).to_html(**_FORMATS)}{verdict}"
+        table = self.table.rename_axis(None).to_html(**_FORMATS)
+        return f"<p>{escape(self.heading)}</p>{table}{verdict}"
 
     def plot(self, figure: "Figure | SubFigure | None" = None) -> "Figure | SubFigure":
         """Draw each statistic against its replicates.

@@ -120,7 +120,7 @@ class Screen:
     def _word(self) -> str:
         judged = self.table["reconcilable"].dropna()
         if judged.empty:
-            return f"Nothing can be said: that needs some zeros and {_FEWEST_POSITIVES} positives in a cell."
+            return f"Nothing can be said without some zeros and {_FEWEST_POSITIVES} positives."
         where = (
             ""
             if len(self.table) == 1
@@ -132,12 +132,13 @@ class Screen:
             finding = f"The zeros and the positives can be reconciled by a Tweedie{powers}."
         else:
             finding = (
-                f"The zeros and the positives cannot be reconciled by one Tweedie at any p{where}.\n"
+                "The zeros and the positives cannot be reconciled by one Tweedie at any "
+                f"p{where}.\n"
                 'That calls for a two-part model, such as family="gamma" with zeros=zm.Hurdle().'
             )
         return (
-            f"{finding}\nCovariates can change this answer, as they add spread of their own: screen "
-            "within cells with by=, and check the fit."
+            f"{finding}\nCovariates can change this answer, as they add spread of their own: "
+            "screen within cells with by=, and check the fit."
         )
 
     def __repr__(self) -> str:

@@ -62,6 +62,11 @@ class Statistics:
             result |= self._moments(y, zero, cells, members)
         return result
 
+    @property
+    def group(self) -> str | None:
+        """The name of the grouping whose zeros are checked."""
+        return None if self.groups is None else self.groups.column
+
     @cached_property
     def _members(self) -> list[sparse.csr_array]:
         return [summing(cells.codes, len(cells.labels)) for cells in self.by]

@@ -146,13 +146,15 @@ def word_verdict(
     """Say what failed and what to try."""
     count = int(table["p_value"].drop(_MIRROR, errors="ignore").notna().sum())
     if not failed:
+        source = "priors" if subject.prior else "model"
         return (
-            f"None of the {count} statistics conflicts with the {'priors' if subject.prior else 'model'}.\n"
+            f"None of the {count} statistics conflicts with the {source}.\n"
             "That does not show that the model or its mechanism is right: others may fit as well."
         )
     by_name = {str(statistic): statistic for statistic in statistics}
     lines = [
-        f"The model fails {len(failed)} of {count} statistics, allowing for their number. The data have"
+        f"The model fails {len(failed)} of {count} statistics, allowing for their number. The data "
+        "have"
     ]
     lines += [_finding(by_name[name], table.loc[name]) for name in failed[:_MOST_SHOWN]]
     if len(failed) > _MOST_SHOWN:

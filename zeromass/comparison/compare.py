@@ -95,8 +95,12 @@ def compare(
     for name, item in fits.items():
         if not isinstance(item, Scorable | LeaveOneOut | KFold):
             raise ModelError(f"{name!r} is a {type(item).__name__}, not the result of model.fit().")
-    models = {name: item for name, item in fits.items() if isinstance(item, Scorable)}
-    scored = {name: item for name, item in fits.items() if not isinstance(item, Scorable)}
+    models: dict[str, Scorable] = {
+        name: item for name, item in fits.items() if isinstance(item, Scorable)
+    }
+    scored: dict[str, Any] = {
+        name: item for name, item in fits.items() if not isinstance(item, Scorable)
+    }
     seen = {name: fit.observations(leave_out) for name, fit in models.items()}
     seen |= {name: score.observations for name, score in scored.items()}
     first, *others = fits

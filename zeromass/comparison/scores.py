@@ -97,7 +97,7 @@ def totals(
     """Return the fields that all of ArviZ's results have."""
     return {
         "elpd": float(elpd.sum()),
-        "se": float(np.sqrt(len(elpd) * elpd.var())),
+        "se": float(np.sqrt(len(elpd) * elpd.var(ddof=min(1, len(elpd) - 1)))),
         "p": float(effective.sum()),
         "n_samples": n_draws,
         "n_data_points": len(elpd),

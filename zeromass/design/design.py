@@ -162,7 +162,8 @@ class Design:
             refuse_rows(
                 frame[name],
                 ~lies_within(rows.codes[group], pd.factorize(frame[name])[0]),
-                f"A state belongs to a whole group, but its covariate {name!r} varies within {group!r}",
+                f"A state belongs to a whole group, but its covariate {name!r} varies within "
+                f"{group!r}",
                 "Use a summary for each group, such as its mean, or move it to another formula.",
             )
 

@@ -44,7 +44,8 @@ def require_columns(frame: pd.DataFrame, names: Iterable[Any], role: str = "The 
                     f"with fit.save(path, keep=[{name!r}]). {choices(name, frame.columns)}"
                 )
             raise DataError(
-                f"{role} needs a column {name!r}, which the data lack. {choices(name, frame.columns)}"
+                f"{role} needs a column {name!r}, which the data lack. "
+                f"{choices(name, frame.columns)}"
             )
         if count > 1:
             raise DataError(f"The data have {count} columns named {name!r}. Keep or rename one.")

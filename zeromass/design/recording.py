@@ -57,7 +57,8 @@ def check_recorded(y: pd.Series, data: Mapping[str, np.ndarray]) -> None:
         refuse_rows(
             y,
             (y > 0) & below,
-            f"Values below detection_limit= are recorded as 0, but {y.name!r} is positive and below it",
+            f"Values below detection_limit= are recorded as 0, but {y.name!r} is positive and "
+            "below it",
             "If those are substitutes, such as half the limit, set them to 0. Or lower the limit.",
         )
 

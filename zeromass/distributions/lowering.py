@@ -185,7 +185,8 @@ def separate_data(
     Returns the results in terms of new inputs, those inputs with their numbers, and a function
     that computes their vectors from the data's.
     """
-    from_data, constant, found = set(data.values()), set(), {}
+    from_data, constant = set(data.values()), set()
+    found: dict[Variable, None] = {}
     for node in toposort(results):
         settled = [x in from_data or x in constant or isinstance(x, Constant) for x in node.inputs]
         if not all(settled) or node.outputs[0].dtype == "bool":

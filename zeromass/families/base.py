@@ -102,7 +102,8 @@ class Family(ABC):
         Only ``detection_limit=`` and ``resolution=`` need it.
         """
         raise ModelError(
-            f"The {self.name} family takes no detection_limit= or resolution=. They are for amounts: "
+            f"The {self.name} family takes no detection_limit= or resolution=. They are for "
+            "amounts: "
             'use family="tweedie", "gamma" or "lognormal".'
         )
 
@@ -142,7 +143,8 @@ class Family(ABC):
         refuse_rows(
             y,
             self.discrete & (y % 1 != 0),
-            f"The {self.name} family needs counts, but the response {y.name!r} is not a whole number",
+            f"The {self.name} family needs counts, but the response {y.name!r} is not a whole "
+            "number",
             'For a rate, use the count with exposure=. For amounts, use family="tweedie".',
         )
 

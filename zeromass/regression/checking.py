@@ -78,7 +78,7 @@ def check_draws(
     )
     subject = Subject(
         title(spec),
-        request.groups and request.groups.column,
+        request.group,
         described if spec.design.groupings else "",
         _features(spec, None if request.groups is None else request.groups.codes),
         prior,

@@ -50,8 +50,8 @@ class Diagnostics:
 
     def __repr__(self) -> str:
         figures = (
-            f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, tail ESS {self.ess_tail:,.0f}, "
-            f"{self.divergences} divergences."
+            f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, tail ESS "
+            f"{self.ess_tail:,.0f}, {self.divergences} divergences."
         )
         head = "Sampling looks sound:" if self.ok else "Don't trust this fit yet:"
         return "\n".join(
@@ -111,8 +111,8 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
     if not r_hat <= MOST_RHAT:
         problems.append(
             f"The chains disagree about {unmixed} (R-hat {r_hat:.3f}, above {MOST_RHAT}), so the "
-            "estimates would change from run to run. Use more draws; if that doesn't help, the data "
-            "may not determine it, so simplify the model or set a tighter prior."
+            "estimates would change from run to run. Use more draws; if that doesn't help, the "
+            "data may not determine it, so simplify the model or set a tighter prior."
         )
     ess, sparse = min(bulk, tail)
     if not ess >= LEAST_ESS:
@@ -140,8 +140,8 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
         for end in slot.prior.within(slot.bounds):
             if abs(float(posterior[name].mean()) - end) < 1.3 * float(posterior[name].std()):
                 problems.append(
-                    f"{name} lies against its bound of {end:g}, so the bound sets its estimate. The "
-                    "data may call for another family, or for a wider prior."
+                    f"{name} lies against its bound of {end:g}, so the bound sets its estimate. "
+                    "The data may call for another family, or for a wider prior."
                 )
     # Thinning can't help a run with too few draws, nor chains that are stuck far apart.
     enough = posterior.sizes["chain"] * posterior.sizes["draw"] >= 5 * LEAST_ESS
@@ -172,7 +172,7 @@ def _undetermined(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
             lower, upper = expit(np.quantile(logits, [0.055, 0.945]))
             yield (
                 f"The probability of a structural zero ({name}_coef; typically {lower:.2g} to "
-                f"{upper:.2g}) is mostly its prior: the data give at most a limit, as they can't tell "
-                "such zeros from the family's own. Don't report it as an estimate. Compare with the "
-                "model without it."
+                f"{upper:.2g}) is mostly its prior: the data give at most a limit, as they can't "
+                "tell such zeros from the family's own. Don't report it as an estimate. Compare "
+                "with the model without it."
             )

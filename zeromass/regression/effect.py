@@ -59,7 +59,9 @@ class Effect:
         levels = known[column]
         self._x = None if levels is not None else read_numbers(self._frame[column]).to_numpy()
         self._levels = (
-            list(levels.categories) if levels is not None else np.unique(self._x).tolist()
+            list(levels.categories)
+            if levels is not None
+            else np.unique(np.asarray(self._x)).tolist()
         )
         self.is_discrete = levels is not None or len(self._levels) == 2
         if values is None and self._x is not None and not self.is_discrete:
@@ -108,7 +110,7 @@ class Effect:
 
     @cached_property
     def curve(self) -> pd.DataFrame:
-        """The population's mean, share of positives and their mean, with all rows set to each value."""
+        """The mean, the share of positives and their mean, with all rows set to each value."""
         grid = self._levels
         if not self.is_discrete:
             grid = np.linspace(grid[0], grid[-1], _CURVE_POINTS).tolist()

@@ -6,7 +6,7 @@ how they combine. So the graph is the same for any number and shape of blocks.
 
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
@@ -61,7 +61,9 @@ class EffectGraph:
         graph.starts[scores] = np.zeros(self.size), 1.0
 
         # effect[member, level] = sum over others of loading[member, other] * score[other, level]
-        entries = [(b, *pair) for b in self._blocks for pair in product(b.members, repeat=2)]
+        entries: list[tuple[Any, ...]] = [
+            (b, *pair) for b in self._blocks for pair in product(b.members, repeat=2)
+        ]
         entry = np.repeat(np.arange(len(entries)), [block.size for block, _, _ in entries])
         target, source = (
             np.concatenate([self.first[item[k]] + np.arange(item[0].size) for item in entries])

@@ -24,7 +24,7 @@ CAPTIONS = {
     "distribution": "The response against replicates.",
     "calibration": "Zeros against their predicted probability. The data should stay in the band.",
     "residuals": "Quantile residuals, each given the other rows. They should be standard normal.",
-    "loo_pit": "Where rows fall in their leave-one-out predictions. The curve should stay in the band.",
+    "loo_pit": "Rows' places in their LOO predictions. The curve should stay in the band.",
 }
 
 

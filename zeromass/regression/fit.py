@@ -123,8 +123,8 @@ class Fit:
         what : str
             ``"mean"`` (always E[Y], zeros included), ``"variance"``, ``"prob_zero"``,
             ``"prob_recorded_zero"`` (which adds values hidden by a detection limit or by
-            rounding), ``"prob_structural"``, ``"mean_if_positive"``, ``"var_if_positive"``, or ``"y"``
-            for a new observation as it would be recorded.
+            rounding), ``"prob_structural"``, ``"mean_if_positive"``, ``"var_if_positive"``, or
+            ``"y"`` for a new observation as it would be recorded.
 
         Returns
         -------

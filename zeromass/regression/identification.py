@@ -48,7 +48,8 @@ def check_identified(likelihood: Likelihood, design: Design, rows: Rows) -> None
     ):
         raise ModelError(
             f"Every group of {state.group!r} has one row, so its state can't be told from a row's "
-            "own zeros. A state needs repeated rows in some groups: use another grouping, or drop it."
+            "own zeros. A state needs repeated rows in some groups: use another grouping, or drop "
+            "it."
         )
     for name, part in design.parts.items():
         for group, labels in part.varying_labels.items():

@@ -72,7 +72,7 @@ def events(draws: Draws, prob: float, seed: int) -> pd.DataFrame:
             "events() needs exact amounts. Fit without detection_limit= and resolution=."
         )
     rng = np.random.default_rng(seed)
-    draws = draws.thin(max(1000, _EVENT_BUDGET // np.count_nonzero(spec.rows.y)))
+    draws = draws.thin(max(1000, _EVENT_BUDGET // int(np.count_nonzero(spec.rows.y))))
     draws, tables = draws.sized_for(len(spec.rows)), []
     for block in blocks(len(spec.rows), len(draws)):
         inputs, index = draws.inputs(spec.rows.take(block)), spec.index[block]

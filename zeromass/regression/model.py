@@ -142,7 +142,7 @@ class Model:
         prob: float = 0.89,
         seed: Any = None,
     ) -> Check:
-        """Set the data against replicates from the priors. The arguments are as in ``Fit.check``."""
+        """Set the data against replicates from the priors, as ``Fit.check`` does."""
         check_count("draws", draws)
         seed = as_seed(seed)
         prior = Draws.of(self._spec, draw_prior(self._spec, draws, seed))

@@ -57,7 +57,7 @@ def _expectation(
         for a, b in np.ndindex(len(parts), len(parts)):
             if parts[a] in reach and parts[b] in reach:
                 covariance[..., a, b] += (reach[parts[a]] * reach[parts[b]]).sum(axis=0)
-    factor = 1.0
+    factor: np.ndarray | float = 1.0
     if parts[0] == "mean" and growth == 1 and _is_proportional(draws, quantity, inputs):
         # E[exp(u) g(v)] = exp(var(u) / 2) E[g(v + cov(u, v))], which saves a dimension.
         factor = np.exp(covariance[..., 0, 0] / 2)

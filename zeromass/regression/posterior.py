@@ -107,7 +107,8 @@ class Draws:
 
     def reach(self, rows: Rows, group: str) -> dict[str, np.ndarray]:
         """Return how each part moves with a level's standard normals, by (normal, draw, row)."""
-        loadings, reach = self.loadings(group), {}
+        loadings = self.loadings(group)
+        reach: dict[str, np.ndarray] = {}
         for k, member in enumerate(self.members(group)):
             column = rows.parts[member.part].varying[group][:, member.column]
             reach[member.part] = reach.get(member.part, 0) + loadings[:, k].T[..., None] * column

@@ -34,15 +34,15 @@ def check_size(n_draws: int, n_rows: int, remedy: str) -> None:
     """Refuse an array of draws by rows that is past the limit."""
     if n_draws * n_rows > MOST_VALUES:
         raise ModelError(
-            f"{n_draws:,} draws of {n_rows:,} rows would take {8e-9 * n_draws * n_rows:.1f} GB, and "
-            f"the limit is {8e-9 * MOST_VALUES:.0f} GB. {remedy}"
+            f"{n_draws:,} draws of {n_rows:,} rows would take {8e-9 * n_draws * n_rows:.1f} GB, "
+            f"and the limit is {8e-9 * MOST_VALUES:.0f} GB. {remedy}"
         )
 
 
 def summarise(
     pieces: Iterable[tuple[Any, np.ndarray]], index: pd.Index, prob: float
 ) -> pd.DataFrame:
-    """Return the mean, sd and equal-tailed interval, from positions and values by (draw, position)."""
+    """Return the mean, sd and interval, from positions and their values by (draw, position)."""
     check_probability("prob", prob)
     table = np.full((len(index), 4), np.nan)
     for position, values in pieces:

@@ -53,7 +53,7 @@ class ResponseRV(RandomVariable):
 
 @numba_core_rv_funcify.register(ResponseRV)
 def _draw_in_numba(op: ResponseRV, node: Any) -> tuple[Any, None]:
-    def simulate(seed: int, stacked: np.ndarray) -> np.ndarray:
+    def simulate(seed: Any, stacked: np.ndarray) -> np.ndarray:
         return op.simulate(seed, stacked)
 
     @numba_njit

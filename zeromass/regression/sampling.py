@@ -74,8 +74,9 @@ def sample(
     target = Target.build(spec, settings.say)
     if (size := settings.chains * settings.draws * len(target.start)) > _MOST_KEPT:
         raise ModelError(
-            f"{settings.chains} chains of {settings.draws:,} draws of {len(target.start):,} parameters "
-            f"would take {8e-9 * size:.1f} GB, and the limit is {8e-9 * _MOST_KEPT:.0f} GB. Use fewer draws."
+            f"{settings.chains} chains of {settings.draws:,} draws of {len(target.start):,} "
+            f"parameters would take {8e-9 * size:.1f} GB, and the limit is {8e-9 * _MOST_KEPT:.0f} "
+            "GB. Use fewer draws."
         )
     accept, thin, attempt = _first_accept(spec, settings), 1, 0
     # The chains are the parallel work; BLAS threads under them would only contend.

@@ -153,7 +153,12 @@ def specify(
     design, rows = Design.learn(roles, frame)
     check_data(likelihood, design, rows, frame.index[rows.position])
     check_identified(likelihood, design, rows)
-    arguments = {"formula": formula, "dispersion": dispersion, "missing": missing, **recording}
+    arguments: dict[str, Any] = {
+        "formula": formula,
+        "dispersion": dispersion,
+        "missing": missing,
+        **recording,
+    }
     arguments |= {"exposure": exposure, "repeats": repeats}
     spec = Specification(frame, design, rows, likelihood, *_scales(likelihood, rows), {}, arguments)
     for _ in range(2):  # The user's priors decide how a block's defaults are scaled.
@@ -166,7 +171,8 @@ def _mechanisms(zeros: Any) -> tuple[Mechanism, ...]:
     for mechanism in listed:
         if not isinstance(mechanism, Mechanism):
             raise ModelError(
-                f'zeros= takes a mechanism such as zm.Hurdle() or zm.Inflated("~ x"), not {zeros!r}.'
+                'zeros= takes a mechanism such as zm.Hurdle() or zm.Inflated("~ x"), not '
+                f"{zeros!r}."
             )
     if len({mechanism.part for mechanism in listed}) < len(listed):
         raise ModelError(
@@ -232,9 +238,9 @@ def _default_priors(spec: Specification) -> list[PriorSlot]:
             coefficients = [constant_dispersion_prior(str(family.dispersion_name), coefficients[0])]
         slots += coefficients
     for block in spec.design.blocks:
-        scaling = spec.effect_scaling(block)
+        scales = spec.effect_scaling(block)
         for k, member in enumerate(block.members):
-            note = "at the mean of the predictors" if np.count_nonzero(scaling[k]) > 1 else ""
-            slots.append(sd_prior(member.stem, member.label, scaling[k, k], note))
+            note = "at the mean of the predictors" if np.count_nonzero(scales[k]) > 1 else ""
+            slots.append(sd_prior(member.stem, member.label, scales[k, k], note))
         slots += [correlation_prior(block.correlation_name)] if block.pairs else []
     return slots + family.extra_priors()

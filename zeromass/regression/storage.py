@@ -111,8 +111,8 @@ def read(
                 )
             if found > FORMAT_VERSION:
                 raise DataError(
-                    f"{shown} has format {found}, from a newer zeromass; this one reads up to format "
-                    f"{FORMAT_VERSION}. Upgrade zeromass to open it."
+                    f"{shown} has format {found}, from a newer zeromass; this one reads up to "
+                    f"format {FORMAT_VERSION}. Upgrade zeromass to open it."
                 )
             tree = opened.load()
         model = json.loads(tree[_GROUP].attrs["model"])

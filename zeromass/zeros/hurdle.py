@@ -56,7 +56,8 @@ class Hurdle(Mechanism):
         super().check(family, has_exposure)
         if has_exposure and not self._keeps_mean(family):
             remedy = (
-                "zm.Inflated() takes an exposure, as does the Poisson link for gamma and lognormal. "
+                "zm.Inflated() takes an exposure, as does the Poisson link for gamma and "
+                "lognormal. "
                 if family.has_zeros
                 else 'Use zm.Hurdle(link="poisson"), which does. '
             )

@@ -107,7 +107,7 @@ def plot_residuals(residuals: np.ndarray, fitted: np.ndarray) -> Figure:
 
 
 def plot_loo_pit(pit: np.ndarray) -> Figure:
-    """Draw the PIT values' distribution function less the uniform's, in ArviZ's simultaneous band."""
+    """Draw the PIT values' distribution function less the uniform's, in ArviZ's band."""
     grid, observed, lower, upper = ecdf_pit(pit, 0.95, n_simulations=500)
     figure, (axes,) = panels(width=6)
     axes.fill_between(

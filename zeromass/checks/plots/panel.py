@@ -102,7 +102,7 @@ def plot_group_zeros(check: "Check") -> Figure:
 
 
 def plot_check(check: "Check", figure: Figure | SubFigure | None) -> Figure | SubFigure:
-    """Draw a histogram for each statistic of all the data, and intervals for each column's cells."""
+    """Draw a histogram for each pooled statistic, and intervals for each column's cells."""
     single = [s for s in check.statistics if s.cell is None]
     count = len(single) + (check.subject.group is not None)
     by: dict[str, dict[str, list[Statistic]]] = {}

@@ -39,7 +39,7 @@ _STIRLING_START = 10.0
 _ERFCX_PIVOT = 3.75
 
 
-def _scaled_erfcx(t: Floats) -> Floats:
+def _scaled_erfcx(t: Any) -> Any:
     """Return (x + pivot) erfcx(x), which is smooth in t = (x - pivot) / (x + pivot)."""
     shifted = 2 * _ERFCX_PIVOT / (1 - t)
     return shifted * special.erfcx(shifted - _ERFCX_PIVOT)

@@ -47,6 +47,6 @@ call_for_value = _caller(types.float64)
 
 
 @inlined
-def address_of(array: np.ndarray) -> int:
+def address_of(array: np.ndarray) -> Any:
     """Return where an array's values lie. The caller must use the array again afterwards."""
     return np.int64(array.ctypes.data)

@@ -49,7 +49,7 @@ _compiled: dict[str, Any] = {}
 
 @dataclass(frozen=True)
 class LogPosterior:
-    """Compiled code, with the table of this model's data. ``owned`` keeps all that it reads alive."""
+    """Compiled code and the table of its data. ``owned`` keeps all that it reads alive."""
 
     function: Any
     table: np.ndarray

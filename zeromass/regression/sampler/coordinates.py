@@ -26,7 +26,9 @@ _OK, _NOT_FINITE = 0, 4
 _MAP = np.dtype(
     [
         (name, np.int64)
-        for name in "code data n_global n_dense n_segments centre axes segments information shifts".split()
+        for name in (
+            "code data n_global n_dense n_segments centre axes segments information shifts"
+        ).split()
     ]
 )
 
@@ -39,7 +41,7 @@ def _segment(table: Any, number: int) -> tuple[int, int, int, float, float]:
 
 @internal
 def _softened(shift: float, knee: float) -> tuple[float, float, float]:
-    """Return the change in an sd's log for a shift, its derivative, and that of the derivative's log.
+    """Return the change in an sd's log, its derivative, and that of the derivative's log.
 
     The sd is a softplus of the shift: linear above the knee, and exponential below it. The
     log alone would have a long flat tail towards 0, which NUTS crosses slowly.
@@ -179,7 +181,7 @@ class Coordinates:
 
     def positions(self, points: np.ndarray) -> np.ndarray:
         """Return the model's positions, in the place of the points if those are contiguous."""
-        flat = np.require(points, np.float64, "CW").reshape(-1, len(self.centre))
+        flat = np.require(points, np.float64, ("C", "W")).reshape(-1, len(self.centre))
         _positions(self.table, flat)
         return flat.reshape(points.shape)
 

@@ -16,7 +16,7 @@ from pytensor.tensor import TensorVariable
 from zeromass.distributions.evaluation import numpy_function
 from zeromass.regression.parameters import ParameterGraph
 from zeromass.regression.sampler.compilation import LogPosterior, compile_log_posterior
-from zeromass.regression.sampler.engine import LogLikelihood, Program
+from zeromass.regression.sampler.engine import LogLikelihood
 from zeromass.regression.sampler.layout import Layout
 from zeromass.regression.sampler.reduction import build_program
 from zeromass.regression.specification import Specification
@@ -62,8 +62,7 @@ class Target:
         )
         compiled.owned.append(program)
         start = np.concatenate([array.ravel() for array in arrays])
-        return cls(
-            compiled, start, np.repeat(steps, [a.size for a in arrays]), model, graph)
+        return cls(compiled, start, np.repeat(steps, [a.size for a in arrays]), model, graph)
 
     @cached_property
     def _sizes(self) -> dict[TensorVariable, int]:

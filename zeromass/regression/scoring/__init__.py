@@ -1,1 +1,1 @@
-"""The probability of held-out units, with states summed out and their own effects integrated out."""
+"""Scores of held-out units, with states summed out and their own effects integrated out."""

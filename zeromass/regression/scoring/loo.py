@@ -23,6 +23,7 @@ from zeromass.regression.specification import Specification
 # Row evaluations to spend on integrals, and the fewest draws to which that may thin the posterior.
 _BUDGET, _FEWEST_THINNED = 600_000_000, 400
 _FEWEST_DRAWS = 100
+_MOST_LEVERAGE = 0.7
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,24 @@ class Units:
         if len(labels) < 2:
             raise ModelError(f"leave_out={leave_out!r} has one level, which would leave no data.")
         return cls(labels, codes, spec.rows.repeats, np.arange(len(labels)))
+
+    def decisive(self, spec: Specification) -> np.ndarray:
+        """Say which units hold most of what the data know of some coefficient, such as a level's.
+
+        Their importance weights have a tail with k near their leverage, which the k that is
+        estimated from the draws can miss.
+        """
+        found = np.zeros(len(self.labels), bool)
+        for name, part in spec.design.parts.items():
+            columns = spec.rows.parts[name].matrix @ part.scaling.working_to_raw
+            root = np.linalg.cholesky(np.linalg.inv((columns.T * spec.rows.repeats) @ columns))
+            whitened = columns @ root * np.sqrt(self.removed)[:, None]
+            totals = np.bincount(self.of_row, np.einsum("ij,ij->i", whitened, whitened))
+            for unit in np.flatnonzero(totals > _MOST_LEVERAGE):
+                found[unit] |= (
+                    np.linalg.norm(whitened[self.of_row == unit], 2) ** 2 > _MOST_LEVERAGE
+                )
+        return found
 
     def plan(self, draws: Draws, refitted: bool = False) -> Plan:
         """Return the plan that scores them."""
@@ -100,6 +119,8 @@ def leave_one_out(
     for block, of_y, fitted, distrusted[block] in plan.scores(thinned):
         scores[:, block] = psis_loo(of_y, fitted, efficiency)
     elpd, in_sample, pareto_k = scores
+    # Leverage means nothing where tight priors leave the draws no room to learn from a unit.
+    distrusted |= units.decisive(spec)[first] & (in_sample - elpd > 1e-6)
     doubted = np.flatnonzero(distrusted | ~(pareto_k <= good_k(len(thinned))))
     if len(doubted) > max_refits:
         raise ModelError(
@@ -163,7 +184,7 @@ def _cross_validate(
     )
     scores, problems = list(zip(*results, strict=True)) or ((), ())
     if trouble := [problem for problem in problems if problem]:
-        message = f"{len(trouble)} of {len(folds)} refits can't be trusted, nor their scores. {trouble[0]}"
+        message = f"The scores of {len(trouble)} of {len(folds)} refits are doubtful. {trouble[0]}"
         warnings.warn(message, FitWarning, stacklevel=5)
     return np.concatenate([[], *scores]), not trouble
 

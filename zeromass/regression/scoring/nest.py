@@ -72,7 +72,8 @@ class Nest:
         self._rows, self._unit, self._removed = rows.take(order), unit[order], removed[order]
         self._tiers: list[_Tier] = []
         for level, own in zip(levels, codes, strict=True):
-            self._tiers.append(_Tier(level, own[order], self._unit, (self._tiers or [None])[-1]))
+            below = self._tiers[-1] if self._tiers else None
+            self._tiers.append(_Tier(level, own[order], self._unit, below))
         self._to_units = summing(self._unit[self._tiers[-1].piece_row] if levels else self._unit)
 
     def scores(self, draws: Draws, of: str = "y", instead: str | None = None) -> np.ndarray:
