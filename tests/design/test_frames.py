@@ -27,6 +27,7 @@ def with_empty_rows(frame):
 
 UNTIDY = {
     "polars": pl.from_pandas,
+    "polars categories": lambda d: pl.from_pandas(d).cast({"f": pl.Categorical}),
     "arrow": pa.Table.from_pandas,
     "dict": lambda d: d.to_dict("list"),
     "duplicate index": lambda d: d.set_axis([7] * len(d)),
@@ -102,6 +103,7 @@ def set_cell(column, value):
         ),
         (lambda d: d.assign(x=pd.to_datetime(d.index, unit="D").astype(str)), {}, "dates as text"),
         (set_cell("f", "A "), {}, r"differ only by case or outer spaces.*row 3.*C\(f\)"),
+        (lambda d: set_cell("f", "e\u0301")(d.replace({"a": "\xe9"})), {}, "accent is encoded"),
         (set_cell("f", " "), {}, "'f' is missing in row 3"),
         (lambda d: set_cell("g", "G1")(d.assign(g="g" + d["g"].astype(str))), {}, "'G1', 'g1'"),
         (lambda d: d.rename(columns={"x": "X"}), {}, "Did you mean 'X'"),

@@ -12,7 +12,7 @@ from scipy import stats
 import zeromass as zm
 from docs.examples.inverse_gaussian import InverseGaussian
 from tests.distributions.test_tweedie import assert_same_posterior
-from tests.helpers import numerical_gradient, sampler_log_likelihood, sampler_target
+from tests.helpers import fit_at, numerical_gradient, sampler_log_likelihood, sampler_target
 from zeromass.regression.sampler.curvature import fit_coordinates
 from zeromass.stats import tweedie
 
@@ -239,3 +239,15 @@ def test_the_documented_family_of_ones_own(tmp_path):
     with pytest.raises(zm.ModelError, match=r"InverseGaussian.*family="):
         zm.load(tmp_path / "fit.nc")
     assert zm.load(tmp_path / "fit.nc", family=InverseGaussian()).loo().elpd == fit.loo().elpd
+
+
+def test_two_settings_of_a_family_do_not_share_their_code():
+    class Scaled(InverseGaussian):
+        def __init__(self, factor):
+            self.factor = factor
+
+        def variance(self, parameters):
+            return self.factor * super().variance(parameters)
+
+    fits = [fit_at(zm.Model("y ~ 1", {"y": [1.0, 2.0]}, family=Scaled(k))) for k in (1, 3)]
+    assert [fit.predict(what="variance")["mean"][0] for fit in fits] == [1, 3]

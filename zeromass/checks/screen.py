@@ -105,7 +105,10 @@ class Screen:
                     columns | dict(zip(MEASURES, implied, strict=True)), _POWERS
                 )
             rows[label] = row
-        names = "rows zero_share positive_mean positive_variance cv log_gap p_from_cv p_from_log_gap p_lower p_upper reconcilable"
+        names = (
+            "rows zero_share positive_mean positive_variance cv log_gap p_from_cv p_from_log_gap "
+            "p_lower p_upper reconcilable"
+        )
         self.table = pd.DataFrame(rows.values(), list(rows), names.split()).astype(
             {"reconcilable": "boolean"}
         )

@@ -126,8 +126,8 @@ def compare(
     else:
         cluster = None
     if models:  # All face the same grouping, whether or not they model it.
-        copies = pd.Series(groups[cluster], name=cluster) if cluster else leave_out
-        failed = {name: _kinds(fit.check(copies)) for name, fit in models.items()}
+        common = groups[cluster] if cluster else leave_out
+        failed = {name: _kinds(fit.check(common)) for name, fit in models.items()}
         table["failed_checks"] = pd.Series(failed)
     table.verdict = _verdict(table, cluster)
     return table

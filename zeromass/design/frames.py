@@ -1,5 +1,6 @@
 """Take in a user's frame, and read its columns the same way for training and for prediction."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from zeromass.errors import DataError, choices, listing, refuse_rows
 # Marks a frame that holds only the columns that were saved.
 FROM_FILE = "zeromass_from_file"
 _NUMBER = r"[$€£]?\s*[-+−]?[.,]?\d[\d\s.,'’]*(?:[eE][-+]?\d+)?\s*[%$€£]?"
-_DATE = r"\d{1,4}[-/]\d{1,2}[-/]\d{1,4}(?:[ T].*)?"
+_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?"
 _NO_VALUE = r"(?i)[<>≤≥]=?\s*[.,]?\d.*|n/?a|n\.?d\.?|nan|null|none|missing|[-.?]|#.*"
 
 
@@ -25,12 +26,17 @@ def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
     try:
         if isinstance(data, Mapping):
             return pd.DataFrame(dict(data))
-        return narwhals.from_native(data, eager_only=True).to_pandas()
+        frame = narwhals.from_native(data, eager_only=True).to_pandas()
     except (TypeError, ValueError) as error:
         raise DataError(
             f"{argument} must be a pandas, polars or Arrow table, or a dict of columns of one "
             f"length. This {type(data).__name__} is not: {str(error).splitlines()[0]}"
         ) from None
+    # These libraries number unordered categories as they come, which must not pick the reference.
+    for name, column in frame.select_dtypes("category").items():
+        if not column.cat.ordered:
+            frame[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
+    return frame
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[Any], role: str = "The model") -> None:
@@ -168,8 +174,8 @@ def portable(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def fold(label: object) -> str:
-    """Return a label without its case and outer spaces."""
-    return str(label).strip().casefold()
+    """Return a label without its case, its outer spaces or the way its accents are encoded."""
+    return unicodedata.normalize("NFC", str(label)).strip().casefold()
 
 
 def refuse_near_duplicates(column: pd.Series, labels: pd.Series, remedy: str) -> None:
@@ -184,7 +190,7 @@ def refuse_near_duplicates(column: pd.Series, labels: pd.Series, remedy: str) ->
             labels,
             labels == labels.value_counts()[twins].idxmin(),
             f"Column {column.name!r} has the labels {listing(twins)}, which differ only by case or "
-            "outer spaces. The rarest is",
+            "outer spaces, or in how an accent is encoded. The rarest is",
             f"Make them the same, as with .str.strip().str.lower(). If they do differ, {remedy}.",
         )
 
@@ -193,8 +199,6 @@ def _refuse_disguised_text(labels: pd.Series) -> None:
     """Refuse numbers or dates left as text, which would become a factor of many levels."""
     levels = labels.cat.categories.astype(str).str.strip()
     valued = levels[~levels.str.fullmatch(_NO_VALUE)]
-    if 2 * valued.str.fullmatch(_NUMBER).sum() > len(valued):
-        read_numbers(labels.astype(str))
     if 2 * valued.str.fullmatch(_DATE).sum() > len(valued):
         refuse_rows(
             labels,
@@ -202,6 +206,8 @@ def _refuse_disguised_text(labels: pd.Series) -> None:
             f"Column {labels.name!r} holds dates as text",
             "Convert it with pd.to_datetime. If they are labels, write C(...) around it.",
         )
+    if 2 * valued.str.fullmatch(_NUMBER).sum() > len(valued):
+        read_numbers(labels.astype(str))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from zeromass.checks.request import read_request
 from zeromass.checks.result import Check
@@ -58,12 +57,8 @@ def check_draws(
         frame.columns
     ):
         frame = frame.assign(**{name: derived[name]()})
-    if not isinstance(group, str | None) and len(group) == len(copies) > len(frame):
-        group = pd.Series(
-            np.asarray(group)[np.unique(copies, return_index=True)[1]],
-            frame.index,
-            name=getattr(group, "name", None),
-        )
+    if np.size(group) == len(copies) > len(frame):  # Given for every repeat.
+        group = np.asarray(group)[np.unique(copies, return_index=True)[1]]
     request = read_request(
         frame,
         spec.own_group if group is None else group,

@@ -161,6 +161,7 @@ class EffectGraph:
                 graph.reported[f"{stem}_effect"] = effects[0], (f"{stem}_basis",)
                 continue
             level, term = variable_name(block.group), f"{stem}_term"
+            level += "_" * (level in graph.reported)  # A grouping may be called p or shape.
             graph.coords[level] = design.groupings[block.group].labels.tolist()
             graph.coords[term] = [member.label for member in members]
             graph.reported[f"{stem}_sd"] = pt.stack([sds[member] for member in members]), (term,)

@@ -1,7 +1,7 @@
 """A family and its mechanisms, as expressions and as functions of arrays."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from inspect import signature
 from typing import Any
@@ -32,6 +32,12 @@ class Likelihood:
 
     family: Family
     mechanisms: tuple[Mechanism, ...] = ()
+    _settings: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        # Likelihoods key the caches below, and a user's family may hold more than its fields.
+        settings = [vars(item) for item in (self.family, *self.mechanisms)]
+        object.__setattr__(self, "_settings", repr(settings))
 
     @property
     def extra_names(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
+from matplotlib.ticker import LogLocator
 
 from zeromass.checks.plots.style import panels, text
 from zeromass.errors import DataError
@@ -22,11 +22,15 @@ def plot_screen(table: pd.DataFrame, implied: pd.DataFrame, measures: dict[str, 
             axes.plot(table.at[cell, f"p_from_{name}"], observed, "o", color=line.get_color())
         axes.set(xlabel="p", title=title, yscale="log", xlim=(1, 2))
         axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(0, 0)))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_minor_formatter("")
     if 1 < len(cells) <= 12:
         figure.legend(
             *row[0].get_legend_handles_labels(), loc="outside right center", frameon=False
         )
-    note = "Curves: a Tweedie with the data's share of zeros. Dots: the data. One Tweedie has both dots at one p."
+    note = (
+        "Curves: a Tweedie with the data's share of zeros. Dots: the data. One Tweedie "
+        "has both dots at one p."
+    )
     figure.supxlabel(note, fontsize="small")
     return figure
