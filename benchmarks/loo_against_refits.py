@@ -6,6 +6,7 @@ probabilities, with the effects of held-out groups drawn from their fitted distr
 
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from multiprocessing import get_context
 
 import numpy as np
@@ -82,38 +83,36 @@ def _refit_score(mechanism: str, data: pd.DataFrame, held: np.ndarray) -> tuple[
     return np.log(batches.mean()), batches.std(ddof=1) / np.sqrt(20) / batches.mean()
 
 
-def compare_with_refits(mechanism: str) -> list[str]:
-    """Return a line of the table for rows, and one for groups."""
+def compare_with_refits(mechanism: str, leave_out: str | None) -> str:
+    """Return a line of the table."""
     warnings.simplefilter("ignore")
-    data, lines = zm.datasets.salamanders(), []
+    data = zm.datasets.salamanders()
     fit = _model(mechanism, data).fit(seed=1, progress=False, cores=1)
     lone = ((data["count"] > 0).groupby(data["site_spp"]).transform("sum") == 1) & (
         data["count"] > 0
     )
-    for leave_out in (None, "site_spp"):
-        loo, unit = (
-            fit.loo(leave_out),
-            data.index.to_series() if leave_out is None else data[leave_out],
-        )
-        scores, pareto_k = loo.elpd_i.to_series(), loo.pareto_k.to_series()
-        largest_lone = unit[data["count"][lone].nlargest(5).index]
-        chosen = [
-            *loo.refitted[:3],
-            *pareto_k.nlargest(6).index,
-            *largest_lone,
-            *scores.sample(_UNITS, random_state=0).index,
-        ]
-        chosen = list(dict.fromkeys(chosen))[:_UNITS]
-        refits, noise = np.transpose(
-            [_refit_score(mechanism, data, (unit == label).to_numpy()) for label in chosen]
-        )
-        errors = np.abs(scores[chosen].to_numpy() - refits)
-        beyond = np.maximum(errors - 2 * noise, 0)
-        lines.append(
-            f"| {mechanism} | {leave_out or 'rows'} | {len(loo.refitted)} | {pareto_k.max():.2f} | "
-            f"{errors.mean():.3f} | {errors.max():.3f} | {beyond.mean():.3f} | {beyond.max():.3f} |"
-        )
-    return lines
+    loo, unit = (
+        fit.loo(leave_out),
+        data.index.to_series() if leave_out is None else data[leave_out],
+    )
+    scores, pareto_k = loo.elpd_i.to_series(), loo.pareto_k.to_series()
+    largest_lone = unit[data["count"][lone].nlargest(5).index]
+    chosen = [
+        *loo.refitted[:3],
+        *pareto_k.nlargest(6).index,
+        *largest_lone,
+        *scores.sample(_UNITS, random_state=0).index,
+    ]
+    chosen = list(dict.fromkeys(chosen))[:_UNITS]
+    refits, noise = np.transpose(
+        [_refit_score(mechanism, data, (unit == label).to_numpy()) for label in chosen]
+    )
+    errors = np.abs(scores[chosen].to_numpy() - refits)
+    beyond = np.maximum(errors - 2 * noise, 0)
+    return (
+        f"| {mechanism} | {leave_out or 'rows'} | {len(loo.refitted)} | {pareto_k.max():.2f} | "
+        f"{errors.mean():.3f} | {errors.max():.3f} | {beyond.mean():.3f} | {beyond.max():.3f} |"
+    )
 
 
 if __name__ == "__main__":
@@ -123,5 +122,6 @@ if __name__ == "__main__":
     )
     print("|---" * 8 + "|")
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        for lines in pool.map(compare_with_refits, reversed(MECHANISMS)):
-            print("\n".join(lines), flush=True)
+        cases = product(reversed(MECHANISMS), (None, "site_spp"))
+        for line in pool.map(compare_with_refits, *zip(*cases, strict=True)):
+            print(line, flush=True)

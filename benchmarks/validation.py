@@ -12,7 +12,7 @@ import zeromass as zm
 from benchmarks.marginal import Marginal
 from benchmarks.records import Record, agreement, build_model, disagrees, load_records
 
-_IMPORTANCE_BUDGET = 200_000_000
+_IMPORTANCE_BUDGET, _MOST_PROFILED = 200_000_000, 200_000
 
 
 def _only_estimates_count(record: Record) -> bool:
@@ -27,7 +27,14 @@ def _explain(fit: zm.Fit, table: pd.DataFrame) -> str:
     ).idxmax()
     marginal, row = Marginal(fit), table.loc[name]
     k = marginal.names.index(name)
-    peak, height = marginal.maximise(table["est"][marginal.names].to_numpy())
+    estimates, found = (
+        table["est"][marginal.names].to_numpy(),
+        f"`{name}` | {row['z']:+.2f}, {row['ratio']:.2f}",
+    )
+    if marginal.plan.evaluations > _MOST_PROFILED:
+        theirs, ours = marginal.log_likelihood(np.array([estimates, marginal.sample.mean(axis=0)]))
+        return f"{found} | | log-likelihood {ours - theirs:+.1f} at our mean | "
+    peak, height = marginal.maximise(estimates)
     lean = np.cov(marginal.sample.T)[k] / marginal.sample[:, k].var()
     drops = [height - marginal.maximise(peak + side * row["se"] * lean, k)[1] for side in (-2, 2)]
     points, weights = marginal.importance_sample(
@@ -35,11 +42,9 @@ def _explain(fit: zm.Fit, table: pd.DataFrame) -> str:
     )
     mean = weights @ points[:, k]
     sd = np.sqrt(weights @ (points[:, k] - mean) ** 2)
-    return (
-        f"`{name}` | {row['z']:+.2f}, {row['ratio']:.2f} | {(mean - row['est']) / row['se']:+.2f}, "
-        f"{sd / row['se']:.2f} ({1 / (weights**2).sum():.0f}) | "
-        f"{(peak[k] - row['est']) / row['se']:+.2f} | {drops[0]:.1f}, {drops[1]:.1f}"
-    )
+    z, exact = (np.array([mean, peak[k]]) - row["est"]) / row["se"]
+    again = f"{z:+.2f}, {sd / row['se']:.2f} ({1 / (weights**2).sum():.0f})"
+    return f"{found} | {again} | {exact:+.2f} | {drops[0]:.1f}, {drops[1]:.1f}"
 
 
 def _zhang(record: Record, data: pd.DataFrame) -> str:

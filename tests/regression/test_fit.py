@@ -239,3 +239,21 @@ def test_correlated_effects_across_parts_and_a_smooth():
     curve = np.log(fit.predict({"x": grid, "g": 0}, "mean_if_positive")["mean"])
     assert_allclose(curve - curve.mean(), np.sin(grid), atol=0.2)
     assert not any("effect" in name for name in fit.summary().index)
+
+
+def test_many_priors_of_the_users_own(frame):
+    given = {
+        "mean_coef": zm.priors.Normal(0, 1),
+        "mean_coef[x]": zm.priors.Uniform(-0.2, -0.1),
+        "mean_coef[t]": zm.priors.HalfNormal(1e-4),
+        "mean_coef[f[T.b]]": zm.priors.StudentT(30, 0.5, 1e-3),
+        "phi": zm.priors.Normal(2, 1),
+        "p": zm.priors.Gamma(100, 70),
+        "mean_g_sd[Intercept]": zm.priors.LogNormal(-3, 0.1),
+        "mean_g_var[x]": zm.priors.InverseGamma(50, 0.5),
+    }
+    fit = zm.Model("y ~ x * f + t + (x || g)", frame, priors=given).fit(**QUIET)
+    mean = fit.summary()["mean"]
+    assert -0.2 < mean["mean_coef[x]"] < -0.1
+    names = ["mean_coef[t]", "mean_coef[f[T.b]]", "mean_g_sd[Intercept]", "mean_g_sd[x]"]
+    assert_allclose(mean[names], [1e-4 * np.sqrt(2 / np.pi), 0.5, np.exp(-3), 0.1], rtol=0.15)

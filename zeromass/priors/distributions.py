@@ -1,6 +1,7 @@
 """Prior distributions as plain values, named and parameterised as in PyMC."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -70,6 +71,14 @@ class Prior:
             return distribution(name, **parameters)
         lower, upper = (data(end) if math.isfinite(end) else None for end in self.within(bounds))
         return pm.Truncated(name, distribution.dist(**parameters), lower=lower, upper=upper)
+
+
+def create_together(name: str, priors: Sequence[Prior], data: AsData) -> TensorVariable:
+    """Add a vector with these priors, all of one class, to the current PyMC model."""
+    columns = {
+        key: data(np.array([p.parameters[key] for p in priors])) for key in priors[0].parameters
+    }
+    return getattr(pm, type(priors[0]).__name__)(name, **columns)
 
 
 class Normal(Prior):

@@ -1,6 +1,7 @@
 """A model's parameters and priors as PyMC variables."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,19 @@ from scipy.linalg import block_diag
 from zeromass.design.effects import variable_name
 from zeromass.distributions.evaluation import AsData
 from zeromass.priors.defaults import WIDTH
+from zeromass.priors.distributions import create_together
 from zeromass.priors.resolution import PriorSlot
 from zeromass.regression.effect_graph import EffectGraph
 from zeromass.regression.specification import Specification
+
+
+def _within(slot: PriorSlot, start: float, step: float) -> float:
+    """Return the start, or a value just inside the prior's support if it lies outside."""
+    lower, upper = slot.prior.within(slot.bounds)
+    if lower < start < upper:
+        return start
+    margin = min(0.1 * step, (upper - lower) / 2)
+    return lower + margin if start <= lower else upper - margin
 
 
 class ParameterGraph:
@@ -44,7 +55,7 @@ class ParameterGraph:
         self.spec, self.data = spec, data
         self.reported: dict[str, tuple[TensorVariable, tuple[str, ...]]] = {}
         self.coords: dict[str, list[Any]] = {}
-        self.starts: dict[TensorVariable, tuple[np.ndarray, float]] = {}
+        self.starts: dict[TensorVariable, tuple[np.ndarray, Any]] = {}
         family = spec.likelihood.family
         estimated = [spec.priors[slot.name] for slot in family.extra_priors()]
         self._extra_starts = family.fixed_parameters()
@@ -61,11 +72,7 @@ class ParameterGraph:
     def scalar(self, slot: PriorSlot, start: float, step: float = 1.0) -> TensorVariable:
         """Add a variable with a slot's own prior."""
         variable = slot.prior.create(variable_name(slot.name), slot.bounds, self.data)
-        lower, upper = slot.prior.within(slot.bounds)
-        if not lower < start < upper:
-            margin = min(0.1 * step, (upper - lower) / 2)
-            start = lower + margin if math.isfinite(lower) else min(upper - margin, 0.0)
-        self.starts[variable] = np.array(start), step
+        self.starts[variable] = np.array(_within(slot, start, step)), step
         return variable
 
     def _add_coefficients(self) -> None:
@@ -93,16 +100,24 @@ class ParameterGraph:
             if isinstance(unit, TensorVariable):
                 variable = variable + unit * self.data(has_unit[~given] * 1.0)
             free.append(variable)
+        # The user's priors share a vector for each class, so that the graph stays small.
+        order, by_class = list(np.flatnonzero(~given)), defaultdict(list)
         for k in np.flatnonzero(given):
-            if slots[k].label is None:
-                sign = family.dispersion_sign
+            by_class[slots[k].label and type(slots[k].prior).__name__].append(k)
+        for kind, members in by_class.items():
+            order += members
+            if kind is None:  # A constant dispersion, on its own scale.
+                sign, (k,) = family.dispersion_sign, members
                 free.append(sign * pt.log(self.scalar(slots[k], math.exp(sign * starts[k])))[None])
-            else:
-                free.append(self.scalar(slots[k], starts[k], 1 / reaches[k])[None])
+                continue
+            free.append(
+                create_together(f"coef_{kind}", [slots[k].prior for k in members], self.data)
+            )
+            values = [_within(slots[k], starts[k], 1 / reaches[k]) for k in members]
+            self.starts[free[-1]] = np.array(values), 1 / reaches[members]
 
         # Inverted with a unit diagonal, so that the columns' units can't harm its accuracy.
         to_standard = block_diag(*(s.to_standard for s in scalings.values())) / spreads
-        order = np.argsort(given, kind="stable")
         from_free = np.linalg.inv(np.where(given[:, None], np.eye(len(slots)), to_standard)[order])
         from_free *= np.where(given, spreads, 1.0)[order]
         joined = pt.concatenate(free) if free else pt.zeros(0)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import batched
 from typing import Any
 
 import numba
@@ -34,8 +35,9 @@ SIGNATURE = types.float64(types.int64, types.int64, types.int64)
 _WRAPPER = """
 def log_posterior(position, gradient, addresses):
     table = carray(pointer(addresses), {size}, np.int64)
+    arguments = {arguments}
     try:
-        value, slopes = graph({arguments})
+        value, slopes = graph(*arguments)
     except Exception:
         return np.nan
     out = carray(pointer(gradient), slopes.size, np.float64)
@@ -82,7 +84,9 @@ def compile_log_posterior(
         shape = "".join(f"table[{at + 1 + axis}]," for axis in range(variable.ndim))
         arguments.append(f"carray(pointer({address}), ({shape}), np.{variable.dtype})")
         at += 1 + variable.ndim
-    source = _WRAPPER.format(size=at, arguments=", ".join(arguments))
+    # Python builds a tuple of over 30 items through a list, which numba can't always follow.
+    tuples = (f"({', '.join(batch)},)" for batch in batched(arguments, 20))
+    source = _WRAPPER.format(size=at, arguments=" + ".join(tuples))
     key = _fingerprint(inputs, logp, source)
     if key not in _compiled:
         function = _compile(source, key, lambda: _with_gradient(logp, values, inputs), on_compile)

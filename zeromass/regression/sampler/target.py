@@ -51,7 +51,7 @@ class Target:
             if transform := model.rvs_to_transforms[variable]:
                 start, step = transform.forward(pt.as_tensor(start), *variable.owner.inputs), 1.0
             starts.append(pt.as_tensor(start))
-            steps.append(step)
+            steps.append(np.broadcast_to(step, graph.starts[variable][0].shape).ravel())
         arrays = numpy_function([], starts)()
         shapes = [array.shape for array in arrays]
         compiled = compile_log_posterior(
@@ -62,7 +62,7 @@ class Target:
         )
         compiled.owned.append(program)
         start = np.concatenate([array.ravel() for array in arrays])
-        return cls(compiled, start, np.repeat(steps, [a.size for a in arrays]), model, graph)
+        return cls(compiled, start, np.concatenate(steps), model, graph)
 
     @cached_property
     def _sizes(self) -> dict[TensorVariable, int]:
