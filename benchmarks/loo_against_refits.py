@@ -41,7 +41,9 @@ def _model(mechanism: str, data: pd.DataFrame) -> zm.Model:
 def _refit_score(mechanism: str, data: pd.DataFrame, held: np.ndarray) -> tuple[float, float]:
     """Return log p(held rows | the others) and its Monte Carlo error."""
     posterior = (
-        _model(mechanism, data[~held]).fit(seed=2, progress=False, cores=1).idata["posterior"]
+        _model(mechanism, data[~held])
+        .fit(seed=2, progress=False, cores=1, retry=False)
+        .idata["posterior"]
     )
     first, rng = data[held].iloc[0], np.random.default_rng(0)
     group = data[data["site_spp"] == first["site_spp"]]

@@ -70,6 +70,8 @@ def _zhang(record: Record, data: pd.DataFrame) -> str:
         f"| `{k}` | {ours.at[k, 'mean']:.3f} ({ours.at[k, 'sd']:.2f}) | {v} |"
         for k, v in theirs.items()
     ]
+    median = float(fit.idata["posterior"]["mean_Plant_sd"].median())
+    lines.append(f"| its median | {median:.3f} | |")
     return "\n".join(
         [
             "| Parameter | Ours: mean (sd) | Published |",

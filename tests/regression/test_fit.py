@@ -91,6 +91,8 @@ def test_divergences_bring_a_retry(frame, monkeypatch, capfd):
     assert "Sampling again with a smaller step" in capfd.readouterr().err
     assert fit.diagnostics.divergences == 0
     assert "smaller step" in repr(fit)
+    with pytest.warns(zm.FitWarning, match="diverged"):
+        zm.Model("y ~ x", frame).fit(retry=False, **QUIET)
 
 
 def test_ctrl_c_keeps_the_draws(frame):

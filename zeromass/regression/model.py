@@ -172,8 +172,8 @@ class Model:
             Whether to report stages and show a progress bar.
         **sampler_options
             ``tune`` (250), ``cores``, ``target_accept`` (which fixes the step),
-            ``maxdepth`` (10), ``adaptation`` (``"diag"`` or ``"low_rank"``), and ``nuts``, a
-            dict of any other settings of nutpie's.
+            ``maxdepth`` (10), ``adaptation`` (``"diag"`` or ``"low_rank"``), ``retry`` (False
+            samples only once), and ``nuts``, a dict of any other settings of nutpie's.
         """
         settings = SamplerSettings.check(draws, chains, seed, progress, sampler_options)
         groups, diagnostics = sample(self._spec, settings)

@@ -17,7 +17,7 @@ from zeromass.regression.sampler.nuts import run_nuts
 from zeromass.regression.sampler.target import Target
 from zeromass.regression.specification import Specification
 
-_OPTIONS = ("tune", "cores", "target_accept", "maxdepth", "adaptation", "nuts")
+_OPTIONS = ("tune", "cores", "target_accept", "maxdepth", "adaptation", "retry", "nuts")
 # Chains start in the bulk with the right scales, so they need little warm-up.
 _TUNE = 250
 _RETRY_ACCEPTS = (0.95, 0.99)
@@ -34,6 +34,7 @@ class SamplerSettings:
     seed: int
     progress: bool
     options: dict[str, Any] = field(default_factory=dict)
+    retry: bool = True
 
     @classmethod
     def check(
@@ -48,7 +49,8 @@ class SamplerSettings:
             check_count(name, count)
         check_probability("target_accept", options.get("target_accept", 0.8))
         check_choice("adaptation", options.get("adaptation", "diag"), ("diag", "low_rank"))
-        return cls(draws, chains, as_seed(seed), progress, options)
+        retry = bool(options.pop("retry", True))
+        return cls(draws, chains, as_seed(seed), progress, options, retry)
 
     def say(self, message: str) -> None:
         """Report a stage, if progress is shown."""
@@ -98,7 +100,7 @@ def sample(
             smaller = [value for value in _RETRY_ACCEPTS if value > accept]
             longer = thin * _LONGER
             stored = settings.chains * settings.draws * longer * len(target.start)
-            if not posterior.attrs["complete"]:
+            if not (posterior.attrs["complete"] and settings.retry):
                 break
             if diagnostics.divergences and smaller and "target_accept" not in settings.options:
                 accept = smaller[0]
