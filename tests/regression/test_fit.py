@@ -86,16 +86,25 @@ def test_disagreeing_chains_and_divergences_are_named(state_fit):
 
 
 def test_divergences_bring_a_retry(frame, monkeypatch, capfd):
-    monkeypatch.setattr(sampling, "_first_accept", lambda *_: 0.05)  # Far too large a step.
-    fit = zm.Model("y ~ x", frame).fit(seed=1)
+    model = zm.Model("y ~ x", frame)
+    # A low bar for a divergence makes each fit's first run diverge, whatever the seed.
+    first_run = iter([{"max_energy_error": 1.0}] * 2)
+    run_nuts = sampling.run_nuts
+    monkeypatch.setattr(
+        sampling, "run_nuts", lambda *given, **more: run_nuts(*given, **more, **next(first_run, {}))
+    )
+    with pytest.warns(zm.FitWarning, match="diverged"):
+        model.fit(retry=False, **QUIET)
+    fit = model.fit(seed=1)
     assert "Sampling again with a smaller step" in capfd.readouterr().err
     assert fit.diagnostics.divergences == 0
     assert "smaller step" in repr(fit)
-    with pytest.warns(zm.FitWarning, match="diverged"):
-        zm.Model("y ~ x", frame).fit(retry=False, **QUIET)
 
 
-def test_ctrl_c_keeps_the_draws(frame):
+def test_ctrl_c_keeps_the_draws(frame, request):
+    # A shell starts background jobs with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     sent = threading.Event()
 
     def interrupt(chains):

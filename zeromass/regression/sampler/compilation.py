@@ -106,8 +106,7 @@ def _separate_data(logp: TensorVariable) -> tuple[TensorVariable, dict[Any, np.n
 
 def _fingerprint(inputs: Sequence[Variable], logp: Variable, source: str) -> str | None:
     """Return a hash of all that determines the machine code, or None if that can't be known."""
-    versions = pytensor.__version__, numba.__version__, pytensor.config.numba__fastmath
-    facts: list[Any] = [source, SOURCE_HASH, versions]
+    facts: list[Any] = [source, SOURCE_HASH, pytensor.__version__, numba.__version__]
     packages = set()
 
     def describe(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
@@ -155,5 +154,8 @@ def _compile(
         return jit(wrapper)  # With no ``graph`` yet, this succeeds only from the disk cache.
     except numba.TypingError:
         on_compile()
-        namespace["graph"] = build()
-        return jit(wrapper)
+        # With fastmath, fresh code rounds otherwise than its copy on disk, and so a seed's first
+        # run would differ from its later ones.
+        with pytensor.config.change_flags(numba__fastmath=False):
+            namespace["graph"] = build()
+            return jit(wrapper)
