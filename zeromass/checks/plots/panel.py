@@ -90,7 +90,7 @@ def _finish(figure: Figure | SubFigure, check: "Check") -> None:
         Line2D([], [], color=FAILED, marker="o", label="Failed"),
     ]
     figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False)
-    figure.suptitle(text(check.subject.heading))
+    figure.suptitle(text(check.subject.heading), wrap=True)
 
 
 def plot_group_zeros(check: "Check") -> Figure:
