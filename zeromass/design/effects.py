@@ -33,11 +33,6 @@ class Member:
         """The start of its variables' names."""
         return variable_name(f"{self.part}_{self.group}")
 
-    @property
-    def sd_name(self) -> str:
-        """Its sd's name in ``priors=`` and in summaries."""
-        return f"{self.stem}_sd" + ("" if self.label is None else f"[{self.label}]")
-
 
 @dataclass(frozen=True)
 class EffectBlock:

@@ -63,11 +63,11 @@ class Fit:
         self._scores: dict[str | None, LeaveOneOut] = {}
 
     def __repr__(self) -> str:
-        table = self.summary().drop(columns=["mcse_mean", "mcse_sd"]).to_string(**_FORMATS)
+        table = self._shown_summary().to_string(**_FORMATS)
         return f"{describe(self._spec)}\n\n{table}\n\n{self.diagnostics}"
 
     def _repr_html_(self) -> str:
-        table = self.summary().drop(columns=["mcse_mean", "mcse_sd"]).to_html(**_FORMATS)
+        table = self._shown_summary().to_html(**_FORMATS)
         verdict = f'<p style="white-space: pre-line">{escape(str(self.diagnostics))}</p>'
         return f"<pre>{escape(describe(self._spec))}</pre>{table}{verdict}"
 
@@ -78,6 +78,9 @@ class Fit:
     @property
     def _draws(self) -> Draws:
         return Draws.of(self._spec, self._posterior)
+
+    def _shown_summary(self) -> pd.DataFrame:
+        return self.summary().drop(columns=["mcse_mean", "mcse_sd"])
 
     def _seed(self, seed: Any) -> int:
         return int(self._posterior.attrs["seed"]) if seed is None else as_seed(seed)
