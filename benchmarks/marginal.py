@@ -11,7 +11,7 @@ import zeromass as zm
 from benchmarks.records import plain_name
 from zeromass.priors.defaults import WIDTH
 from zeromass.regression.posterior import Draws
-from zeromass.regression.scoring.loo import Units
+from zeromass.regression.scoring.units import Units
 
 
 class Marginal:
@@ -50,7 +50,10 @@ class Marginal:
             piece = points[:, columns].reshape(values[name].shape)
             values[name] = np.exp(piece) if name.endswith("_sd") else piece
         return sum(
-            fitted.sum(axis=1) for _, _, fitted, _ in self.plan.scores(Draws(self.spec, values))
+            total
+            for _, total, _ in self.plan.scores(
+                Draws(self.spec, values), lambda _, of_y, fitted: fitted.sum(axis=1)
+            )
         )
 
     def log_prior(self, points: np.ndarray) -> np.ndarray:

@@ -12,7 +12,8 @@ from scipy import special, stats
 
 import zeromass as zm
 from tests.helpers import fit_at
-from zeromass.regression.scoring.loo import Units, refit_scores
+from zeromass.regression.scoring.refits import refit_scores
+from zeromass.regression.scoring.units import Units
 
 QUIET = {"seed": 1, "progress": False}
 Z = np.linspace(-8, 8, 641)

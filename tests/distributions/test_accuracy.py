@@ -49,8 +49,7 @@ def tails_by_pymc(*values):
     return pytensor.function(inputs, [pm.logcdf(law, y), pm.logccdf(law, y)])(*values)
 
 
-@pytest.mark.parametrize("interface", [density_by_arrays, density_by_pymc])
-def test_density_and_gradients_on_every_reference_row(interface):
+def assert_reference_density(interface):
     regime, rows = table("logp")
     y, mu, phi, p, *expected = rows.to_numpy().T.copy()
     logp, by_mu, by_phi, by_p = interface(y, mu, phi, p)
@@ -60,10 +59,19 @@ def test_density_and_gradients_on_every_reference_row(interface):
         assert np.all(error(got, slope) <= 100 * tolerance)
 
 
-@pytest.mark.parametrize("interface", [tails_by_arrays, tails_by_pymc])
-def test_tails_on_every_reference_row(interface):
+def assert_reference_tails(interface):
     *inputs, logcdf, logsf = table("logcdf")[1].to_numpy().T.copy()
     assert np.all(error(np.array(interface(*inputs)), np.array([logcdf, logsf])) <= 1e-10)
+
+
+@pytest.mark.parametrize("interface", [density_by_arrays, density_by_pymc])
+def test_density_and_gradients_on_every_reference_row(interface):
+    assert_reference_density(interface)
+
+
+@pytest.mark.parametrize("interface", [tails_by_arrays, tails_by_pymc])
+def test_tails_on_every_reference_row(interface):
+    assert_reference_tails(interface)
 
 
 def test_reference_rows_through_the_interpolation_table():

@@ -83,9 +83,17 @@ class Check:
         """What was checked, and how the replicates were drawn."""
         subject = self.subject
         grouped = f", by groups of {subject.group}" if subject.group else ""
-        return (
-            f"{subject.heading}{grouped}: {len(self.replicates):,} replicates"
+        count = len(self.replicates)
+        heading = (
+            f"{subject.heading}{grouped}: {count:,} replicates"
             f"{subject.replicates and ', ' + subject.replicates}, {self.prob:.0%} intervals"
+        )
+        if count >= subject.n_draws:
+            return heading
+        error = 2 * np.sqrt(0.025 * 0.975 / count)
+        return (
+            f"{heading}. With {count:,} of the {subject.n_draws:,} draws, a p-value of 0.05 has a "
+            f"Monte Carlo error of {error:.3f}."
         )
 
     def __repr__(self) -> str:

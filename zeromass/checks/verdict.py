@@ -49,6 +49,8 @@ class Subject:
     has
         What the model already has: ``hurdle``, ``inflation``, and for the checked grouping
         ``state``, ``propensity`` and ``intercept``. Also ``counts`` and ``dispersion``.
+    n_draws
+        How many draws there were to make replicates from.
     """
 
     title: str
@@ -56,6 +58,7 @@ class Subject:
     replicates: str = ""
     has: frozenset[str] = frozenset()
     prior: bool = False
+    n_draws: int = 0
 
     @property
     def heading(self) -> str:

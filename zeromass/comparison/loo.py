@@ -1,9 +1,17 @@
 """Pareto-smoothed importance sampling, by ArviZ, on a block of units."""
 
+from dataclasses import dataclass
+
 import arviz_stats as azs
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
+
+from zeromass.distributions.kernel.compiler import Floats, cached
+from zeromass.distributions.kernel.elementary import accumulate, exp
+
+# Weights that all lie within a factor of 2 can't mislead, whatever shape their tail has.
+_CALM = float(np.log(2))
 
 
 def relative_efficiency(posterior: xr.Dataset) -> float:
@@ -16,25 +24,73 @@ def relative_efficiency(posterior: xr.Dataset) -> float:
     )
 
 
-def _log_mean_exp(values: np.ndarray) -> np.ndarray:
-    peak = values.max(axis=1)
-    return peak + np.log(np.exp(values - peak[:, None]).mean(axis=1))
+@dataclass(frozen=True)
+class Estimates:
+    """Each unit's elpd, in-sample score and Pareto k, and each draw's pull on the total elpd."""
+
+    by_unit: Floats
+    by_draw: Floats
 
 
-def psis_loo(scored: np.ndarray, fitted: np.ndarray, efficiency: float) -> np.ndarray:
-    """Return each unit's elpd, its in-sample counterpart and its Pareto k.
+@cached
+def _ranges(values: Floats) -> tuple[Floats, Floats]:
+    low, high = values[0].copy(), values[0].copy()
+    for row in values:
+        for i in range(row.size):
+            low[i] = row[i] if row[i] < low[i] else low[i]
+            high[i] = row[i] if row[i] > high[i] else high[i]
+    return low, high
 
-    Both arguments are log probabilities by (draw, unit): of what is scored, and of all that the
-    fit saw of the unit, which sets the weights.
+
+@cached
+def _weigh(
+    scored: Floats, peak: Floats, fitted: Floats, floor: Floats, copies: Floats
+) -> tuple[Floats, Floats]:
+    """Weight by 1 / exp(fitted). Return the means of w, w p and p, and each draw's pull."""
+    n_draws, n_units = scored.shape
+    means, by_draw = np.zeros((3, n_units)), np.empty(n_draws)
+    weights, weighted, plain = means[0], means[1], means[2]
+    for draw in range(n_draws):
+        score, seen = scored[draw], fitted[draw]
+        for i in range(n_units):
+            weight, chance = exp(floor[i] - seen[i]), exp(score[i] - peak[i])
+            weights[i] += weight
+            weighted[i] += weight * chance
+            plain[i] += chance
+    by_weighted, by_weight = copies / np.maximum(weighted, 1e-300), copies / weights
+    for draw in range(n_draws):
+        score, seen, pull = scored[draw], fitted[draw], 0.0
+        for i in range(n_units):
+            change = exp(score[i] - peak[i]) * by_weighted[i] - by_weight[i]
+            pull = accumulate(pull, exp(floor[i] - seen[i]) * change)
+        by_draw[draw] = pull
+    return means / n_draws, by_draw
+
+
+def log_mean_exp(scored: Floats) -> Floats:
+    """Return the log of each unit's mean probability, from its logs by (draw, unit)."""
+    peak = _ranges(scored)[1]
+    return peak + np.log(np.exp(scored - peak).mean(axis=0))
+
+
+def psis_loo(
+    scored: Floats, fitted: Floats, copies: Floats, efficiency: float, skip_calm: bool
+) -> Estimates:
+    """Estimate from log probabilities by (draw, unit).
+
+    Those are of what is scored, and of all that the fit saw of the unit, which sets the weights.
+    With ``skip_calm``, weights that can't mislead are left as they are.
     """
-    values = np.ascontiguousarray(scored.T)
-    seen = values if fitted is scored else np.ascontiguousarray(fitted.T)
-    log_weights, pareto_k = np.full_like(values, -np.log(values.shape[1])), np.zeros(len(values))
-    # A unit that the posterior has no say in needs no weights, and has no tail to fit.
-    varies = np.ptp(seen, axis=1) > 1e-9
-    if varies.any():
-        log_weights[varies], pareto_k[varies] = array_stats.psislw(seen[varies], efficiency)
-    # Nor can weights that all lie within a factor of 2 mislead, whatever shape their tail has.
-    pareto_k = np.where((np.ptp(seen, axis=1) < np.log(2)) & ~(pareto_k <= 0.5), 0.0, pareto_k)
-    elpd = _log_mean_exp(log_weights + values) + np.log(values.shape[1])
-    return np.array([elpd, _log_mean_exp(values), pareto_k])
+    low, high = _ranges(fitted)
+    peak = high if fitted is scored else _ranges(scored)[1]
+    # A unit that the posterior has no say in has no tail to fit.
+    rough, pareto_k = high - low > (_CALM if skip_calm else 1e-9), np.zeros(len(low))
+    if rough.any():
+        log_weights, pareto_k[rough] = array_stats.psislw(fitted[:, rough].T.copy(), efficiency)
+        fitted = fitted.copy()
+        fitted[:, rough] = -log_weights.T
+        pareto_k[(high - low < _CALM) & ~(pareto_k <= 0.5)] = 0.0
+        low[rough] = -log_weights.max(axis=1)
+    (weights, weighted, plain), by_draw = _weigh(scored, peak, fitted, low, copies)
+    elpd = peak + np.log(np.maximum(weighted, 1e-300) / weights)
+    return Estimates(np.array([elpd, peak + np.log(plain), pareto_k]), by_draw)

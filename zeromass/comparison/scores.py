@@ -64,14 +64,35 @@ def _same(a: np.ndarray, b: np.ndarray) -> bool:
 
 @dataclass(kw_only=True, repr=False)
 class LeaveOneOut(ELPDDataLOO):
-    """ArviZ's LOO result, with what was scored and which units were refitted."""
+    """ArviZ's LOO result, with what was scored and how.
+
+    Attributes
+    ----------
+    refitted
+        The units whose scores come from refits.
+    mcse
+        The Monte Carlo standard error of ``elpd`` under importance sampling.
+    n_available
+        The fit's number of draws, of which ``n_samples`` were used.
+    """
 
     observations: Observations
     refitted: list[Any]
+    mcse: float
+    n_available: int
 
     def __str__(self) -> str:
-        note = f"Refitted without each of {listing(self.refitted)}, so their k is given as 0.\n"
-        return super().__str__() + (note if self.refitted else "")
+        text = super().__str__()
+        if self.refitted:
+            text += (
+                f"Refitted without each of {listing(self.refitted)}, so their k is given as 0.\n"
+            )
+        if self.n_samples < self.n_available:
+            text += (
+                f"Used {self.n_samples:,} of the {self.n_available:,} draws, which gives elpd a "
+                f"Monte Carlo error of {self.mcse:.2g}.\n"
+            )
+        return text
 
 
 @dataclass(kw_only=True, repr=False)

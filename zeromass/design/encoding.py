@@ -7,13 +7,17 @@ import formulaic
 import numpy as np
 import pandas as pd
 from formulaic.errors import DataMismatchWarning
+from scipy import sparse
 
 from zeromass.design.expressions import CONTEXT
 from zeromass.design.formula import as_term, parse_terms
 from zeromass.design.frames import read_numbers
+from zeromass.design.rows import Matrix, as_dense
 from zeromass.errors import DataError, FormulaError, refuse_rows
 
-MOST_CELLS = 250_000_000
+MOST_CELLS, MOST_COLUMNS = 250_000_000, 5000
+# A matrix of this many cells is stored sparsely, if few of them can be other than 0.
+SPARSE_FROM, _MOST_FILLED = 2_000_000, 1 / 3
 
 
 def _materialise(spec: formulaic.ModelSpec, frame: pd.DataFrame) -> formulaic.ModelMatrix:
@@ -34,13 +38,20 @@ def _materialise(spec: formulaic.ModelSpec, frame: pd.DataFrame) -> formulaic.Mo
             ) from None
 
 
-def _finite(matrix: formulaic.ModelMatrix, index: pd.Index) -> np.ndarray:
+def _finite(matrix: formulaic.ModelMatrix, index: pd.Index) -> Matrix:
     names = matrix.model_spec.column_names
-    values = np.asarray(matrix, dtype=np.float64).reshape(len(index), len(names))
-    for position in np.flatnonzero(~np.isfinite(values).all(axis=0)):
+    if matrix.model_spec.output == "sparse":
+        values = sparse.csr_array(matrix.__wrapped__, dtype=np.float64)
+        values.eliminate_zeros()
+        failing = np.unique(values.indices[~np.isfinite(values.data)])
+    else:
+        values = np.asarray(matrix, dtype=np.float64).reshape(len(index), len(names))
+        failing = np.flatnonzero(~np.isfinite(values).all(axis=0))
+    for position in failing:
+        column = pd.Series(as_dense(values[:, [position]])[:, 0], index=index)
         refuse_rows(
-            pd.Series(values[:, position], index=index),
-            ~np.isfinite(values[:, position]),
+            column,
+            ~np.isfinite(column.to_numpy()),
             f"{names[position]} is not finite",
             "Correct or drop those rows, or use a function that is defined there, such as log1p.",
         )
@@ -54,11 +65,13 @@ class Encoding:
     spec: formulaic.ModelSpec
 
     @classmethod
-    def learn(cls, text: str, frame: pd.DataFrame) -> tuple["Encoding", np.ndarray]:
+    def learn(
+        cls, text: str, frame: pd.DataFrame, may_be_sparse: bool = False
+    ) -> tuple["Encoding", Matrix]:
         """Return the encoding and the training matrix."""
         terms = parse_terms(text)
-        _refuse_huge(terms, frame)
-        spec = formulaic.ModelSpec(formula=terms, output="numpy", na_action="ignore")
+        output = "sparse" if _is_sparse(terms, frame, may_be_sparse) else "numpy"
+        spec = formulaic.ModelSpec(formula=terms, output=output, na_action="ignore")
         matrix = _materialise(spec, frame)
         return cls(matrix.model_spec), _finite(matrix, frame.index)
 
@@ -67,12 +80,14 @@ class Encoding:
         """The columns' names."""
         return list(self.spec.column_names)
 
-    def encode(self, frame: pd.DataFrame) -> np.ndarray:
+    def encode(self, frame: pd.DataFrame) -> Matrix:
         """Return the matrix for other rows."""
         return _finite(_materialise(self.spec, frame), frame.index)
 
 
-def _refuse_huge(terms: formulaic.SimpleFormula, frame: pd.DataFrame) -> None:
+def _is_sparse(terms: formulaic.SimpleFormula, frame: pd.DataFrame, allowed: bool) -> bool:
+    """Say whether to store the matrix sparsely, and refuse one that is too large."""
+
     def width(expression: str) -> int:
         name = expression.removeprefix("C(").partition(",")[0].rstrip(")").strip("`")
         if name in frame and (name != expression or frame[name].dtype == "category"):
@@ -81,13 +96,19 @@ def _refuse_huge(terms: formulaic.SimpleFormula, frame: pd.DataFrame) -> None:
 
     widths = {term: np.prod([width(f.expr) for f in term.factors], dtype=float) for term in terms}
     columns = sum(widths.values())
-    if columns * len(frame) > MOST_CELLS or columns > 5000:
+    chosen = (
+        allowed and columns * len(frame) >= SPARSE_FROM and len(widths) <= _MOST_FILLED * columns
+    )
+    cells = (len(widths) if chosen else columns) * len(frame)
+    if cells > MOST_CELLS or columns > MOST_COLUMNS:
         raise DataError(
             f"The design would have about {columns:,.0f} columns and {len(frame):,} rows "
-            f"({8e-9 * columns * len(frame):.1f} GB), most of them from "
-            f"'{max(widths, key=lambda term: widths[term])}'. The limits are 5,000 columns and "
-            f"{MOST_CELLS:,} cells. Merge levels, or make that factor a group effect."
+            f"({8e-9 * cells:.1f} GB), most of them from "
+            f"'{max(widths, key=lambda term: widths[term])}'. The limits are {MOST_COLUMNS:,} "
+            f"columns and {MOST_CELLS:,} stored cells. Merge levels, or make that factor a group "
+            "effect."
         )
+    return bool(chosen)
 
 
 def learn_vector(expression: str, frame: pd.DataFrame) -> tuple[Encoding, np.ndarray]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from zeromass.design.encoding import Encoding, learn_vector
 from zeromass.design.formula import GroupTerm, RightSide
-from zeromass.design.rows import PartRows
+from zeromass.design.rows import Matrix, PartRows
 from zeromass.design.scaling import Scaling
 from zeromass.design.smooths import Smooth
 from zeromass.errors import FormulaError
@@ -37,7 +37,7 @@ class Part:
         cls, formula: RightSide, frame: pd.DataFrame, weights: np.ndarray
     ) -> tuple["Part", PartRows]:
         """Return the part and its training rows."""
-        fixed, matrix = Encoding.learn(formula.linear, frame)
+        fixed, matrix = Encoding.learn(formula.linear, frame, may_be_sparse=True)
         varying = []
         for term in formula.groups:
             encoding, columns = Encoding.learn(term.terms, frame)
@@ -79,7 +79,7 @@ class Part:
         """Whether it is an intercept and nothing else."""
         return self.labels == ["Intercept"] and not (self.offsets or self.varying or self.smooths)
 
-    def encode(self, frame: pd.DataFrame, matrix: np.ndarray | None = None) -> PartRows:
+    def encode(self, frame: pd.DataFrame, matrix: Matrix | None = None) -> PartRows:
         """Return the columns for some rows. ``matrix`` is the fixed ones, if already known."""
         offsets = [offset.encode(frame)[:, 0] for offset in self.offsets]
         return PartRows(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +12,30 @@ from scipy import sparse
 # Values in one block of draws by rows.
 BLOCK_VALUES = 1_000_000
 
+type Matrix = Any
+"""A design matrix: an array, or a ``csr_array`` if it is large and mostly dummy columns."""
+
+
+def as_dense(matrix: Matrix) -> np.ndarray:
+    """Return a matrix as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def vectors_of(matrix: Matrix) -> Iterator[np.ndarray]:
+    """Yield vectors that are all equal in two rows only if those rows of the matrix are."""
+    if not sparse.issparse(matrix):
+        yield from matrix.T
+        return
+    counts = np.diff(matrix.indptr)
+    for k in range(counts.max(initial=0)):  # The column and the value of each row's k-th entry.
+        at = np.minimum(matrix.indptr[:-1] + k, matrix.nnz - 1)
+        yield from (
+            np.where(k < counts, stored[at], -1) for stored in (matrix.indices, matrix.data)
+        )
+
 
 def _take(item: Any, rows: Any) -> Any:
-    if isinstance(item, np.ndarray):
+    if isinstance(item, np.ndarray | sparse.csr_array):
         return item[rows]
     if isinstance(item, Mapping):
         return {key: _take(value, rows) for key, value in item.items()}
@@ -31,7 +53,7 @@ class _ByRow:
 class PartRows(_ByRow):
     """One linear predictor's columns: fixed, varying by each grouping, and of each smooth."""
 
-    matrix: np.ndarray
+    matrix: Matrix
     offset: np.ndarray | None
     varying: Mapping[str, np.ndarray]
     smooths: Mapping[str, np.ndarray]
@@ -69,29 +91,35 @@ class Rows(_ByRow):
         """The response."""
         return self.data["y"]
 
-    def columns(self, name: str) -> list[np.ndarray]:
-        """Return every vector on which one of the likelihood's inputs depends."""
+    def columns(self, name: str) -> Iterator[np.ndarray]:
+        """Yield vectors that determine one of the likelihood's inputs."""
         if name not in self.parts:
-            return [self.data[name]]
+            yield self.data[name]
+            return
         part = self.parts[name]
-        matrices = part.matrix, *part.varying.values(), *part.smooths.values()
-        vectors = [self.codes[group] for group in part.varying if group in self.codes]
-        vectors += [] if part.offset is None else [part.offset]
-        return [*(column for matrix in matrices for column in matrix.T), *vectors]
+        for matrix in (part.matrix, *part.varying.values(), *part.smooths.values()):
+            yield from vectors_of(matrix)
+        yield from (self.codes[group] for group in part.varying if group in self.codes)
+        yield from [] if part.offset is None else [part.offset]
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """Return ``number_distinct`` of all that the likelihood reads."""
-        columns = [column for name in (*self.parts, *self.data) for column in self.columns(name)]
-        return number_distinct([*columns, *self.codes.values()], len(self))
+        columns = (column for name in (*self.parts, *self.data) for column in self.columns(name))
+        return number_distinct(chain(columns, self.codes.values()), len(self))
 
 
 def number_distinct(columns: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
     """Return a number for each row, equal where the rows are, and the first row with each."""
-    codes = np.zeros(size, np.intp)
+    codes, span = np.zeros(size, np.intp), 1
     for column in columns:
         values, levels = pd.factorize(column)
-        if len(levels) > 1:
-            codes = pd.factorize(codes * len(levels) + values)[0]
+        if span * len(levels) >= 2**62:
+            codes, found = pd.factorize(codes)
+            span = len(found)
+        codes, span = codes * len(levels) + values, span * len(levels)
+        if len(levels) == size:
+            break
+    codes = pd.factorize(codes)[0]
     first = np.empty(codes.max(initial=-1) + 1, np.intp)
     first[codes[::-1]] = np.arange(size)[::-1]
     return codes, first

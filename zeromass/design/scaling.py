@@ -11,9 +11,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from formulaic.parser.types import Factor
+from scipy import linalg, sparse
 
 from zeromass.design.encoding import Encoding
 from zeromass.design.formula import term_uses
+from zeromass.design.rows import Matrix, as_dense, blocks, number_distinct, vectors_of
 from zeromass.errors import DataError, listing
 
 _ALIASED = 1e-11
@@ -65,59 +67,91 @@ class Scaling:
         """The matrix that turns standardised coefficients into those of the working columns."""
         return np.linalg.inv(np.where(self.is_coded, self.to_standard, np.eye(len(self.spreads))))
 
+    def working_gram(self, matrix: Matrix, weights: np.ndarray) -> np.ndarray:
+        """Return the weighted sums of products of the working columns."""
+        to_raw, gram = self.working_to_raw, np.zeros_like(self.to_standard)
+        to_raw = sparse.csr_array(to_raw) if sparse.issparse(matrix) else to_raw
+        for block in blocks(len(weights), matrix.size // len(weights)):
+            working = matrix[block] @ to_raw
+            gram += as_dense(working.T @ (working * weights[block, None]))
+        return gram
+
     @classmethod
     def learn(
-        cls, encoding: Encoding, matrix: np.ndarray, frame: pd.DataFrame, weights: np.ndarray
+        cls, encoding: Encoding, matrix: Matrix, frame: pd.DataFrame, weights: np.ndarray
     ) -> "Scaling":
         """Standardise the training matrix, and refuse one that is rank deficient."""
         size, share = matrix.shape[1], weights / weights.sum()
-        to_standard, spreads = np.zeros((size, size)), np.ones(size)
-        standard = np.empty_like(matrix, order="F")
-        terms = _terms(encoding, frame)
+        terms, by_column = _terms(encoding, frame), matrix
+        if sparse.issparse(matrix):
+            by_column = matrix.tocsc()
         intercepts = np.zeros(size, bool)
         for term in terms:
-            if term.columns and np.allclose(matrix[:, term.columns].sum(axis=1), 1, 0, 1e-12):
+            if term.columns and np.allclose(by_column[:, term.span].sum(axis=1), 1, 0, 1e-12):
                 intercepts[term.columns] = True
                 break
+        coded = tuple(
+            term.span
+            for term in terms
+            if len(term.columns) >= _FEWEST_CODED
+            and (by_column[:, term.span] != 0).sum(axis=1).max() == 1
+        )
+        reaches = as_dense(abs(by_column).max(axis=0)).ravel()
+        scaling = cls(np.zeros((size, size)), np.ones(size), intercepts, reaches, coded)
+        for family in _families(terms) if sparse.issparse(matrix) else [terms]:
+            columns = [column for term in family for column in term.columns]
+            own, shares = by_column, share
+            if sparse.issparse(matrix):  # Factors have few distinct rows, however many columns.
+                own = by_column[:, columns].tocsr()
+                cell, first = number_distinct(vectors_of(own), len(share))
+                own, shares = own[first].toarray(), np.bincount(cell, share)
+            places = range(len(columns)) if sparse.issparse(matrix) else columns
+            raw = {column: own[:, k] for column, k in zip(columns, places, strict=True)}
+            scaling._standardise(family, raw, shares, encoding.labels)
+        to_working = scaling.standard_to_working
+        _check_rank(
+            encoding.labels, to_working.T @ scaling.working_gram(matrix, share) @ to_working
+        )
+        return scaling
+
+    def _standardise(
+        self, terms: list["_Term"], raw: dict[int, np.ndarray], share: np.ndarray, labels: list[str]
+    ) -> None:
+        """Fill in the columns of some terms, among which are all those that they contain."""
+        standard, intercepts = {}, self.intercepts
         for position, term in enumerate(terms):
-            margins = [
-                column
-                for earlier in terms[:position]
-                if earlier.variables <= term.variables
-                for column in earlier.columns
-            ]
+            contained = (t for t in terms[:position] if t.variables <= term.variables)
+            margins = [column for earlier in contained for column in earlier.columns]
+            if margins:
+                basis = np.array([standard[column] for column in margins])
+                weighted = basis * share
+                gram = weighted @ basis.T
             for column in term.columns:
-                values = matrix[:, column]
+                values, entries = np.ascontiguousarray(raw[column]), self.to_standard[:, column]
+                entries[:] = 0.0
                 if intercepts[column]:
-                    standard[:, column], to_standard[column, column] = values, 1.0
+                    standard[column], entries[column] = values, 1.0
                     continue
                 residual = values
                 if intercepts.any():
-                    to_standard[intercepts, column] = share @ values
+                    entries[intercepts] = share @ values
                     residual = values - share @ values
                 if margins:
-                    weighted = standard[:, margins].T * share
-                    slopes = np.linalg.lstsq(weighted @ standard[:, margins], weighted @ residual)[
-                        0
-                    ]
-                    to_standard[margins, column] += slopes
-                    residual = residual - standard[:, margins] @ slopes
-                sd = np.sqrt(share @ residual**2)
-                if not sd > _ALIASED * np.sqrt(share @ values**2):
-                    raise _aliased(encoding.labels, column, margins or np.flatnonzero(intercepts))
+                    slopes = np.linalg.lstsq(gram, weighted @ residual)[0]
+                    entries[margins] += slopes
+                    residual = residual - slopes @ basis
+                sd = _root_mean_square(residual, share)
+                if not sd > _ALIASED * _root_mean_square(values, share):
+                    raise _aliased(labels, column, margins or np.flatnonzero(intercepts))
                 # A dummy keeps its step of 1, however rare it is.
                 stepped = term.discrete or (term.single and _two_valued(values))
-                spreads[column] = np.ptp(residual) if stepped and intercepts.any() else sd
-                standard[:, column] = residual / spreads[column]
-                to_standard[column, column] = spreads[column]
-        _check_rank(encoding.labels, standard, share)
-        coded = tuple(
-            slice(term.columns[0], term.columns[-1] + 1)
-            for term in terms
-            if len(term.columns) >= _FEWEST_CODED
-            and np.count_nonzero(matrix[:, term.columns], axis=1).max() == 1
-        )
-        return cls(to_standard, spreads, intercepts, np.abs(matrix).max(axis=0), coded)
+                self.spreads[column] = np.ptp(residual) if stepped and intercepts.any() else sd
+                standard[column] = residual / self.spreads[column]
+                entries[column] = self.spreads[column]
+
+
+def _root_mean_square(values: np.ndarray, share: np.ndarray) -> float:
+    return linalg.norm(values * np.sqrt(share), check_finite=False)  # It can't overflow.
 
 
 @dataclass(frozen=True)
@@ -127,6 +161,17 @@ class _Term:
     single: bool
     plain: bool
     discrete: bool
+
+    @property
+    def span(self) -> slice:
+        return slice(self.columns[0], self.columns[-1] + 1)
+
+
+def _families(terms: list[_Term]) -> list[list[_Term]]:
+    """Return, for each largest set of variables, the terms that use no others."""
+    sets = dict.fromkeys(term.variables for term in terms)
+    largest = [own for own in sets if not any(own < other for other in sets)]
+    return [[term for term in terms if term.variables <= own] for own in largest]
 
 
 def _two_valued(values: np.ndarray) -> bool:
@@ -149,9 +194,8 @@ def _terms(encoding: Encoding, frame: pd.DataFrame) -> list[_Term]:
     return sorted(terms, key=lambda term: (len(term.variables), not term.plain))
 
 
-def _check_rank(labels: list[str], standard: np.ndarray, share: np.ndarray) -> None:
-    gram = (standard.T * share) @ standard
-    scale = np.sqrt(np.diag(gram))
+def _check_rank(labels: list[str], gram: np.ndarray) -> None:
+    scale = np.sqrt(np.abs(np.diag(gram)))
     gram /= np.maximum(np.outer(scale, scale), np.finfo(float).tiny)
     residual = gram.copy()
     for column in range(len(gram)):  # Gaussian elimination finds the first dependent column.

@@ -1,6 +1,8 @@
 """Evaluate tensor expressions on arrays, with nothing to compile."""
 
+import threading
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import pytensor
@@ -21,6 +23,28 @@ _NUMPY = Mode(
 )
 
 
+_BUILDING = threading.RLock()
+
+
+def building[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """Let one thread at a time build graphs, as PyTensor's settings and caches are global."""
+
+    @wraps(function)
+    def alone(*arguments: P.args, **keywords: P.kwargs) -> T:
+        with _BUILDING:
+            return function(*arguments, **keywords)
+
+    return alone
+
+
+@building
 def numpy_function(inputs: Sequence[Variable], outputs: Any) -> Callable[..., Any]:
-    """Return a function that evaluates ``outputs`` with NumPy."""
-    return pytensor.function(list(inputs), outputs, mode=_NUMPY, on_unused_input="ignore")
+    """Return a function that evaluates ``outputs`` with NumPy, from any thread."""
+    function = pytensor.function(list(inputs), outputs, mode=_NUMPY, on_unused_input="ignore")
+    own_storage = threading.Lock()
+
+    def evaluate(*arrays: Any) -> Any:
+        with own_storage:
+            return function(*arrays)
+
+    return evaluate

@@ -1,13 +1,16 @@
 """The kernel's row functions as PyTensor Ops."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, FunctionGraph, Op, Variable, ancestors, node_rewriter
 from pytensor.graph.replace import _vectorize_node
+from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
@@ -162,6 +165,15 @@ def _drop_unused_gradient(fgraph: FunctionGraph, node: Apply) -> dict[Variable, 
         return None
     plain = TweedieRows(node.op.function.removesuffix(WITH_GRADIENT))
     return {node.outputs[0]: plain.make_node(*node.inputs).outputs[0]}
+
+
+@node_rewriter([TweedieRows])
+def _load_jax(fgraph: FunctionGraph, node: Apply) -> None:
+    """Register the JAX lowering when a graph is rewritten for JAX, which is slow to import."""
+    import_module("zeromass.distributions.jax_backend.rows")
+
+
+optdb.register("zeromass_load_jax", dfs_rewriter(_load_jax), "jax", position=100)
 
 
 @register_funcify_and_cache_key(TweedieRows)

@@ -63,6 +63,8 @@ class Family(ABC):
         Whether its positives vary. If not, a mechanism for rows can't be told from its mean.
     absorbs_row_effects
         Whether a normal effect on each row's mean can't be told from its own variation.
+    divisible
+        Whether log P(0) is proportional to the exposure, which lets the sampler merge more rows.
     dispersion_name
         What a constant dispersion is called in the posterior, or None if there is none.
     dispersion_sign
@@ -76,6 +78,7 @@ class Family(ABC):
     discrete: ClassVar[bool] = False
     has_amounts: ClassVar[bool] = True
     absorbs_row_effects: ClassVar[bool] = False
+    divisible: ClassVar[bool] = False
     dispersion_name: ClassVar[str | None] = None
     dispersion_sign: ClassVar[int] = 1
     dispersion_unit_note: ClassVar[str] = ""

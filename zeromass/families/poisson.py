@@ -17,6 +17,7 @@ class Poisson(Family):
 
     name = "poisson"
     has_zeros = True
+    divisible = True
     discrete = True
 
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:

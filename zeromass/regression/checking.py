@@ -1,6 +1,6 @@
 """Hand a model's replicates to the checks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from zeromass.checks.result import Check
 from zeromass.checks.verdict import Subject
 from zeromass.design.groups import lies_within
 from zeromass.design.rows import blocks
+from zeromass.parallel import in_threads
 from zeromass.regression.description import title
 from zeromass.regression.posterior import Draws
 from zeromass.regression.predictive import Predictive, as_new_groups
@@ -22,12 +23,17 @@ _BUDGET = 40_000_000
 _FEWEST_REPLICATES = 400
 
 
-def replicates(draws: Draws, conditional: bool, seed: int) -> Iterator[np.ndarray]:
-    """Yield whole simulated data sets, a few draws at a time."""
+def replicates(
+    draws: Draws, conditional: bool, seed: int, label: str | None = None
+) -> Iterable[np.ndarray]:
+    """Return whole simulated data sets, a few draws at a time."""
     rows = draws.spec.rows.take(draws.spec.copies())
     rows, draws = rows if conditional else as_new_groups(draws, rows), draws.sized_for(len(rows))
-    for number, chunk in enumerate(blocks(len(draws), len(rows), 300_000)):
-        yield Predictive(draws.take(chunk), [seed, 1, number], in_pieces=False).simulate(rows)
+
+    def simulate(chunk: slice) -> np.ndarray:
+        return Predictive(draws.take(chunk), [seed, 1, chunk.start], in_pieces=False).simulate(rows)
+
+    return in_threads(simulate, blocks(len(draws), len(rows), 300_000), label)
 
 
 def fitted_means(draws: Draws) -> np.ndarray:
@@ -45,6 +51,7 @@ def check_draws(
     prob: float,
     seed: int,
     prior: bool = False,
+    progress: bool = True,
 ) -> Check:
     """Set the data against replicates from posterior or prior draws."""
     spec, copies = draws.spec, draws.spec.copies()
@@ -77,6 +84,7 @@ def check_draws(
         described if spec.design.groupings else "",
         _features(spec, None if request.groups is None else request.groups.codes),
         prior,
+        len(draws),
     )
     request = replace(
         request,
@@ -84,7 +92,8 @@ def check_draws(
         groups=request.groups and request.groups.take(copies),
     )
     draws = draws.thin(max(_FEWEST_REPLICATES, _BUDGET // len(copies)))
-    return Check(spec.rows.y[copies], replicates(draws, conditional, seed), request, subject, prob)
+    simulated = replicates(draws, conditional, seed, "Simulating" * progress)
+    return Check(spec.rows.y[copies], simulated, request, subject, prob)
 
 
 def _features(spec: Specification, checked: np.ndarray | None) -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import arviz_stats as azs
 import numpy as np
@@ -25,7 +26,10 @@ class Diagnostics:
     Attributes
     ----------
     r_hat, ess_bulk, ess_tail, divergences
-        The largest R-hat, the smallest effective sample sizes, and the divergent draws.
+        The largest R-hat, the smallest effective sample sizes, and the divergent draws. A
+        Laplace fit has no chains: its R-hat is NaN, and both sizes are those of its weights.
+    pareto_k
+        The tail shape of a Laplace fit's importance weights, or None if NUTS was used.
     problems
         A sentence for each reason not to trust the fit.
     undetermined
@@ -42,6 +46,7 @@ class Diagnostics:
     undetermined: tuple[str, ...]
     notes: tuple[str, ...]
     longer_would_help: bool = field(repr=False)
+    pareto_k: float | None = None
 
     @property
     def ok(self) -> bool:
@@ -53,6 +58,11 @@ class Diagnostics:
             f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, tail ESS "
             f"{self.ess_tail:,.0f}, {self.divergences} divergences."
         )
+        if self.pareto_k is not None:
+            figures = (
+                f"Laplace's approximation, corrected by importance sampling, with Pareto k "
+                f"{self.pareto_k:.2f} and ESS {self.ess_bulk:,.0f}."
+            )
         head = "Sampling looks sound:" if self.ok else "Don't trust this fit yet:"
         return "\n".join(
             [
@@ -97,7 +107,9 @@ def _screened(posterior: xr.Dataset) -> xr.Dataset:
 
 def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset) -> Diagnostics:
     """Assess the draws."""
-    problems, notes = [], []
+    if statistics.attrs.get("method") == "laplace":
+        return _of_weights(spec, posterior, statistics.attrs)
+    problems, notes = [], [statistics.attrs["fallback"]] if "fallback" in statistics.attrs else []
     if not posterior.attrs["complete"]:
         problems.append("Sampling was interrupted, so the draws are incomplete.")
     halves = posterior = _screened(posterior)
@@ -116,10 +128,7 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
         )
     ess, sparse = min(bulk, tail)
     if not ess >= LEAST_ESS:
-        problems.append(
-            f"The draws of {sparse} are worth only {ess:.0f} independent ones (effective sample "
-            f"size below {LEAST_ESS}), so its estimate and interval are noisy. Use more draws."
-        )
+        problems.append(_too_few(sparse, ess))
     divergences, accept = int(statistics["diverging"].sum()), statistics.attrs["target_accept"]
     if divergences:
         remedy = "Raise target_accept towards 1, set" if accept < 0.99 else "Set"
@@ -135,14 +144,7 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
         notes.append(
             f"The chains mixed slowly, so they ran {thinning} times as long and were thinned."
         )
-    for name in (slot.name for slot in spec.likelihood.family.extra_priors()):
-        slot = spec.priors[name]
-        for end in slot.prior.within(slot.bounds):
-            if abs(float(posterior[name].mean()) - end) < 1.3 * float(posterior[name].std()):
-                problems.append(
-                    f"{name} lies against its bound of {end:g}, so the bound sets its estimate. "
-                    "The data may call for another family, or for a wider prior."
-                )
+    problems += _against_bounds(spec, posterior)
     # Thinning can't help a run with too few draws, nor chains that are stuck far apart.
     enough = posterior.sizes["chain"] * posterior.sizes["draw"] >= 5 * LEAST_ESS
     slow = enough and (r_hat > MOST_RHAT or ess < LEAST_ESS) and r_hat < 1.3
@@ -158,6 +160,32 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
     )
 
 
+def _of_weights(spec: Specification, posterior: xr.Dataset, facts: dict[str, Any]) -> Diagnostics:
+    ess = float(facts["importance_ess"])
+    problems = [_too_few("every parameter", ess)] * (ess < LEAST_ESS)
+    problems += _against_bounds(spec, posterior)
+    undetermined, k = tuple(_undetermined(spec, posterior)), float(facts["pareto_k"])
+    return Diagnostics(np.nan, ess, ess, 0, tuple(problems), undetermined, (), False, k)
+
+
+def _too_few(name: str, ess: float) -> str:
+    return (
+        f"The draws of {name} are worth only {ess:.0f} independent ones (effective sample "
+        f"size below {LEAST_ESS}), so its estimate and interval are noisy. Use more draws."
+    )
+
+
+def _against_bounds(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
+    for name in (slot.name for slot in spec.likelihood.family.extra_priors()):
+        slot = spec.priors[name]
+        for end in slot.prior.within(slot.bounds):
+            if abs(float(posterior[name].mean()) - end) < 1.3 * float(posterior[name].std()):
+                yield (
+                    f"{name} lies against its bound of {end:g}, so the bound sets its estimate. "
+                    "The data may call for another family, or for a wider prior."
+                )
+
+
 def _undetermined(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
     """Yield a sentence for each latent source of zeros whose logit the data hardly narrow."""
     for mechanism in spec.likelihood.mechanisms:
@@ -165,7 +193,7 @@ def _undetermined(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
         observed = isinstance(mechanism, Hurdle) and not spec.design.roles.recording
         if observed or not part.scaling.intercepts.any():
             continue
-        typical = np.average(spec.rows.parts[name].matrix, axis=0, weights=spec.rows.repeats)
+        typical = spec.rows.repeats @ spec.rows.parts[name].matrix / spec.rows.repeats.sum()
         logits = posterior[f"{name}_coef"].to_numpy() @ typical
         prior = spec.coefficient_slots(name)[part.scaling.intercepts.argmax()].prior
         if logits.std() > _LITTLE_NARROWED * prior.parameters.get("sigma", WIDTH):

@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable
 from zeromass.design.frames import read_numbers
 from zeromass.design.rows import Rows, blocks
 from zeromass.errors import ModelError, choices
+from zeromass.parallel import in_threads
 from zeromass.regression.posterior import Draws
 from zeromass.regression.prediction import summarise
 from zeromass.zeros.likelihood import Inputs, Likelihood
@@ -98,14 +99,14 @@ class Effect:
     def _change(self, start: Any, end: Any, distance: Any) -> np.ndarray:
         """Return the three components by draw."""
         before, after = self._rows(start), self._rows(end)
-        shares, sums = (
-            self._weights / self._weights.sum() / distance,
-            np.zeros((2, len(self._draws))),
-        )
-        for block in blocks(len(before), len(self._draws)):
+        shares = self._weights / self._weights.sum() / distance
+
+        def of_block(block: slice) -> np.ndarray:
             (p0, m0), (p1, m1) = self._parts(before, block), self._parts(after, block)
-            sums[0] += ((p1 - p0) * (m1 + m0)) @ shares[block] / 2
-            sums[1] += ((m1 - m0) * (p1 + p0)) @ shares[block] / 2
+            changes = (p1 - p0) * (m1 + m0), (m1 - m0) * (p1 + p0)
+            return np.array([change @ shares[block] / 2 for change in changes])
+
+        sums = np.sum(list(in_threads(of_block, blocks(len(before), len(self._draws)))), axis=0)
         return np.column_stack([sums.sum(axis=0), *sums])
 
     @cached_property

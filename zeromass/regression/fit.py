@@ -24,9 +24,11 @@ from zeromass.regression.files import target_path, write_atomically
 from zeromass.regression.inference_data import with_large_groups
 from zeromass.regression.posterior import Draws
 from zeromass.regression.prediction import Prediction
-from zeromass.regression.sampling import as_seed
 from zeromass.regression.scoring import loo
+from zeromass.regression.scoring.refits import Refitter
 from zeromass.regression.scoring.residuals import loo_residuals
+from zeromass.regression.scoring.units import observations
+from zeromass.regression.settings import as_seed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -85,6 +87,9 @@ class Fit:
     def _seed(self, seed: Any) -> int:
         return int(self._posterior.attrs["seed"]) if seed is None else as_seed(seed)
 
+    def _refitter(self, executor: Executor | None, progress: bool) -> Refitter:
+        return Refitter(executor, loo.sampler_facts(self.idata).get("method", "nuts"), progress)
+
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """R-hat, effective sample sizes and divergences, and whether to trust the fit."""
@@ -97,7 +102,7 @@ class Fit:
 
     def observations(self, leave_out: str | None = None) -> Observations:
         """Return what its scores are scores of. ``zm.compare`` checks that fits agree on it."""
-        return loo.observations(self._spec, leave_out)
+        return observations(self._spec, leave_out)
 
     def summary(self, prob: float = 0.89) -> pd.DataFrame:
         """Return ArviZ's table of the parameters, unrounded and in the data's units.
@@ -106,12 +111,23 @@ class Fit:
         """
         check_probability("prob", prob)
         shown = [name for name in self._posterior if not str(name).endswith("_effect")]
-        return pd.DataFrame(
+        table = pd.DataFrame(
             azs.summary(self._posterior[shown], ci_prob=prob, ci_kind="eti", round_to="none")
         )
+        if ess := loo.sampler_facts(self.idata).get("importance_ess"):
+            # Resampled draws repeat in no order, which ArviZ takes for independence.
+            table[["mcse_mean", "mcse_sd"]] *= np.sqrt(len(self._draws) / ess)
+            return table.assign(ess_bulk=ess, ess_tail=ess, r_hat=np.nan)
+        return table
 
     def predict(
-        self, new: Any = None, what: str = "mean", prob: float = 0.89, seed: Any = None
+        self,
+        new: Any = None,
+        what: str = "mean",
+        prob: float = 0.89,
+        seed: Any = None,
+        *,
+        progress: bool = True,
     ) -> pd.DataFrame:
         """Summarise a quantity's posterior for each row.
 
@@ -128,13 +144,15 @@ class Fit:
             ``"prob_recorded_zero"`` (which adds values hidden by a detection limit or by
             rounding), ``"prob_structural"``, ``"mean_if_positive"``, ``"var_if_positive"``, or
             ``"y"`` for a new observation as it would be recorded.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
 
         Returns
         -------
         DataFrame
             ``mean``, ``sd``, ``lower`` and ``upper``, on the index of ``new``.
         """
-        return Prediction.check(self._draws, new, what, seed).summary(prob)
+        return Prediction.check(self._draws, new, what, seed).summary(prob, progress)
 
     def predict_draws(self, new: Any = None, what: str = "mean", seed: Any = None) -> xr.DataArray:
         """Return what ``predict`` summarises, with dimensions (chain, draw, row)."""
@@ -203,6 +221,7 @@ class Fit:
         conditional: bool = False,
         prob: float = 0.89,
         seed: Any = None,
+        progress: bool = True,
     ) -> Check:
         """Set the data's zeros and positives against replicates from the posterior.
 
@@ -219,13 +238,24 @@ class Fit:
         conditional : bool
             Keep the groups' fitted states and effects. By default they are redrawn, which tests
             their distribution too.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
 
         Returns
         -------
         Check
             It prints its table and verdict, and has ``.table`` and ``.plot()``.
         """
-        return check_draws(self._draws, group, by, statistics, conditional, prob, self._seed(seed))
+        return check_draws(
+            self._draws,
+            group,
+            by,
+            statistics,
+            conditional,
+            prob,
+            self._seed(seed),
+            progress=progress,
+        )
 
     def residuals(self, seed: Any = None) -> pd.DataFrame:
         """Return each row's ``pit`` and quantile ``residual``, given the other rows.
@@ -246,9 +276,9 @@ class Fit:
         group : str, optional
             The grouping for ``"group_zeros"``.
         """
-        from zeromass.regression.figures import figure  # Matplotlib is slow to import.
+        from zeromass.regression.figures import Figures  # Matplotlib is slow to import.
 
-        return figure(self, self._draws, kind, group, self._seed(seed))
+        return Figures(self, self._draws, self._seed(seed)).draw(kind, group)
 
     def loo(
         self,
@@ -256,6 +286,7 @@ class Fit:
         *,
         max_refits: int = 25,
         executor: Executor | None = None,
+        progress: bool = True,
     ) -> LeaveOneOut:
         """Estimate how well the model predicts each held-out unit from the rest.
 
@@ -270,11 +301,13 @@ class Fit:
         max_refits : int
             If more units than this need a refit, it raises ``ModelError``.
         executor : concurrent.futures.Executor, optional
-            Where to run the refits.
+            Where to run the refits. The results are the same everywhere.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
         """
         if not isinstance(leave_out, str | None) or leave_out not in self._scores:
             self._scores[leave_out] = loo.leave_one_out(
-                self._draws, self._posterior, leave_out, max_refits, executor
+                self._draws, self.idata, leave_out, max_refits, self._refitter(executor, progress)
             )
         return self._scores[leave_out]
 
@@ -285,6 +318,7 @@ class Fit:
         *,
         seed: Any = 0,
         executor: Executor | None = None,
+        progress: bool = True,
     ) -> KFold:
         """Cross-validate by refitting without each of ``k`` random sets of units.
 
@@ -296,10 +330,16 @@ class Fit:
         seed : int
             The same seed gives every model of the same data the same folds.
         executor : concurrent.futures.Executor, optional
-            Where to run the refits.
+            Where to run the refits. The results are the same everywhere.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
         """
         return loo.k_fold(
-            self._draws, k, self.group if leave_out is None else leave_out, as_seed(seed), executor
+            self._draws,
+            k,
+            self.group if leave_out is None else leave_out,
+            as_seed(seed),
+            self._refitter(executor, progress),
         )
 
     def to_arviz(self, leave_out: str | None = None, seed: Any = None) -> xr.DataTree:
@@ -329,5 +369,5 @@ class Fit:
         from zeromass.regression.figures import report  # Matplotlib is slow to import.
 
         target = target_path(path)
-        page = report(self, self._draws, group, by)
+        page = report(self, self._draws, group, by, self._seed(None))
         write_atomically(target, lambda draft: draft.write_text(page, encoding="utf-8"))

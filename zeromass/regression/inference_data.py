@@ -11,7 +11,7 @@ from zeromass.regression.checking import replicates
 from zeromass.regression.posterior import Draws
 from zeromass.regression.prediction import check_size
 from zeromass.regression.pymc_model import draw_prior
-from zeromass.regression.scoring.loo import Units
+from zeromass.regression.scoring.units import Units
 from zeromass.regression.specification import Specification
 
 _PRIOR_DRAWS = 500
@@ -57,7 +57,7 @@ def with_large_groups(
     check_size(2 * len(draws), len(copies), remedy)
     plan = units.plan(draws)
     scores = np.empty((len(draws), plan.n_units))
-    for block, of_y, _, _ in plan.scores(draws):
+    for block, of_y, _ in plan.scores(draws, lambda _, of_y, fitted: of_y):
         scores[:, block] = of_y
     prior = draw_prior(spec, _PRIOR_DRAWS, seed)
     name = variable_name(spec.design.roles.response_name)

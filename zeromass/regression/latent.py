@@ -11,6 +11,7 @@ from scipy.special import expit
 from zeromass.design.rows import blocks
 from zeromass.errors import ModelError, check_choice
 from zeromass.families.base import CompoundFamily, Parameters
+from zeromass.parallel import in_threads
 from zeromass.regression.posterior import Draws
 from zeromass.regression.prediction import summarise
 from zeromass.regression.predictive import Predictive
@@ -71,10 +72,11 @@ def events(draws: Draws, prob: float, seed: int) -> pd.DataFrame:
         raise ModelError(
             "events() needs exact amounts. Fit without detection_limit= and resolution=."
         )
-    rng = np.random.default_rng(seed)
     draws = draws.thin(max(1000, _EVENT_BUDGET // int(np.count_nonzero(spec.rows.y))))
-    draws, tables = draws.sized_for(len(spec.rows)), []
-    for block in blocks(len(spec.rows), len(draws)):
+    draws = draws.sized_for(len(spec.rows))
+
+    def of_block(block: slice) -> pd.DataFrame:
+        rng = np.random.default_rng([seed, block.start])
         inputs, index = draws.inputs(spec.rows.take(block)), spec.index[block]
         log_rate, location, log_dispersion = draws.evaluate(_event_parameters, inputs)
         counts = np.broadcast_to(inputs.get("events", 0.0), log_rate.shape).copy()
@@ -93,5 +95,6 @@ def events(draws: Draws, prob: float, seed: int) -> pd.DataFrame:
             table[[name, f"{name}_lower", f"{name}_upper"]] = summary[
                 ["mean", "lower", "upper"]
             ].to_numpy()
-        tables.append(table)
-    return pd.concat(tables)
+        return table
+
+    return pd.concat(in_threads(of_block, blocks(len(spec.rows), len(draws))))

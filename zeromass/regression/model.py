@@ -23,7 +23,8 @@ from zeromass.regression.fit import Fit
 from zeromass.regression.inference_data import assemble
 from zeromass.regression.posterior import Draws
 from zeromass.regression.pymc_model import draw_prior, to_pymc
-from zeromass.regression.sampling import SamplerSettings, as_seed, sample
+from zeromass.regression.sampling import sample
+from zeromass.regression.settings import SamplerSettings, as_seed
 from zeromass.regression.specification import specify
 from zeromass.zeros import Mechanism
 
@@ -154,13 +155,16 @@ class Model:
         chains: int = 4,
         seed: Any = None,
         progress: bool = True,
+        *,
+        method: str = "nuts",
+        nuts_sampler: str = "nutpie",
         **sampler_options: Any,
     ) -> Fit:
-        """Sample the posterior with NUTS.
+        """Sample the posterior.
 
-        If draws diverge it samples again with a smaller step, and if the chains mix slowly it
-        runs them longer and thins them. A ``zm.FitWarning`` says what
-        is wrong if the result should not be trusted.
+        If draws diverge, NUTS samples again with a smaller step, and if the chains mix slowly it
+        runs them longer and thins them. A ``zm.FitWarning`` says what is wrong
+        if the result should not be trusted.
 
         Parameters
         ----------
@@ -170,12 +174,20 @@ class Model:
             The same seed gives the same draws on the same machine.
         progress : bool
             Whether to report stages and show a progress bar.
+        method : {"nuts", "laplace"}
+            ``"laplace"`` is for quick iteration on large data. It draws from the mode and
+            curvature, and corrects that by Pareto-smoothed importance sampling. If the
+            correction can't be trusted, it says so and uses NUTS.
+        nuts_sampler : {"nutpie", "numpyro"}
+            ``"numpyro"`` runs on JAX, and so on a GPU if JAX has one. It needs the extra ``jax``.
         **sampler_options
             ``tune`` (250), ``cores``, ``target_accept`` (which fixes the step),
             ``maxdepth`` (10), ``adaptation`` (``"diag"`` or ``"low_rank"``), ``retry`` (False
-            samples only once), and ``nuts``, a dict of any other settings of nutpie's.
+            samples only once), and ``nuts``, a dict of any other settings of the sampler's.
         """
-        settings = SamplerSettings.check(draws, chains, seed, progress, sampler_options)
+        settings = SamplerSettings.check(
+            draws, chains, seed, progress, method, nuts_sampler, sampler_options
+        )
         groups, diagnostics = sample(self._spec, settings)
         fit = Fit(self, assemble(self._spec, groups))
         fit.diagnostics = diagnostics

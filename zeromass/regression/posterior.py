@@ -8,12 +8,13 @@ import numpy as np
 import xarray as xr
 
 from zeromass.design.effects import Member
-from zeromass.design.rows import Rows
+from zeromass.design.rows import Rows, as_dense
 from zeromass.regression.specification import Specification
 from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
 
 # From this many values on, a second's compilation is repaid even with nothing cached.
 _WORTH_COMPILING = 20_000_000
+_FEW_DRAWS = 64
 # The members of ``Outcome`` for positive rows and for zeros.
 _EVENTS = {
     "y": ("log_density", "log_recorded_zero"),
@@ -127,7 +128,11 @@ class Draws:
             coefficients = self.values.get(f"{name}_coef", np.empty((len(self), 0)))
             # The mean always spans the rows, so that every result does.
             constant = name != "mean" and design.parts[name].is_constant
-            inputs[name] = coefficients if constant else coefficients @ part.matrix.T
+            # With many draws, filling in a sparse block's zeros repays itself.
+            matrix = as_dense(part.matrix) if len(self) > _FEW_DRAWS else part.matrix
+            inputs[name] = (
+                coefficients if constant else np.ascontiguousarray(coefficients @ matrix.T)
+            )
             if part.offset is not None:
                 inputs[name] += part.offset
         for member in (member for block in design.blocks for member in block.members):

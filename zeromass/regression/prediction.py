@@ -1,7 +1,8 @@
 """Predictions for the training rows or for new ones."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ import xarray as xr
 from zeromass.design.frames import as_frame, require_columns
 from zeromass.design.rows import Rows, blocks
 from zeromass.errors import ModelError, check_choice, check_probability
+from zeromass.parallel import in_threads
 from zeromass.regression.posterior import Draws
 from zeromass.regression.predictive import Predictive
-from zeromass.regression.sampling import as_seed
+from zeromass.regression.settings import as_seed
 from zeromass.regression.specification import Specification
 
 MOST_VALUES = 250_000_000
@@ -39,19 +41,30 @@ def check_size(n_draws: int, n_rows: int, remedy: str) -> None:
         )
 
 
+def _summary(values: np.ndarray, prob: float) -> np.ndarray:
+    ordered = np.array(values.T, order="C")
+    ordered.sort(axis=1)
+    # Order statistics, so that an interval for y ends on values that y can take.
+    tail, mean = int((1 - prob) / 2 * len(values)), ordered.mean(axis=1)
+    lower, upper = ordered[:, tail].copy(), ordered[:, -1 - tail].copy()
+    ordered -= mean[:, None]
+    sd = np.sqrt(np.vecdot(ordered, ordered) / (len(values) - 1))
+    return np.transpose([mean, sd, lower, upper])
+
+
+def _table(pieces: Iterable[tuple[Any, np.ndarray]], index: pd.Index) -> pd.DataFrame:
+    table = np.full((len(index), 4), np.nan)
+    for position, summary in pieces:
+        table[position] = summary
+    return pd.DataFrame(table, index=index, columns=["mean", "sd", "lower", "upper"])
+
+
 def summarise(
     pieces: Iterable[tuple[Any, np.ndarray]], index: pd.Index, prob: float
 ) -> pd.DataFrame:
     """Return the mean, sd and interval, from positions and their values by (draw, position)."""
     check_probability("prob", prob)
-    table = np.full((len(index), 4), np.nan)
-    for position, values in pieces:
-        ordered = np.sort(np.ascontiguousarray(values.T), axis=1)
-        # Order statistics, so that an interval for y ends on values that y can take.
-        tail = int((1 - prob) / 2 * len(values))
-        columns = ordered.mean(1), ordered.std(1, ddof=1), ordered[:, tail], ordered[:, -1 - tail]
-        table[position] = np.transpose(columns)
-    return pd.DataFrame(table, index=index, columns=["mean", "sd", "lower", "upper"])
+    return _table(((position, _summary(values, prob)) for position, values in pieces), index)
 
 
 def frame_to_predict(spec: Specification, new: Any) -> pd.DataFrame:
@@ -80,27 +93,33 @@ class Prediction:
             require_columns(frame, spec.design.roles.recording_columns, f"what={what!r}")
         return cls(draws, frame.index, *spec.design.encode(frame), what, as_seed(seed))
 
-    def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield positions in the frame, and their values by (draw, row)."""
-        predictive = Predictive(self.draws.sized_for(len(self.rows)), self.seed)
-        yield self.unexposed, np.full((2, 1), _WITHOUT_EXPOSURE[self.what])
-        for block in blocks(len(self.rows), len(self.draws)):
-            rows = self.rows.take(block)
-            if self.what == "y":
-                yield rows.position, predictive.simulate(rows)
-            else:
-                yield rows.position, predictive.evaluate(self.what, rows)
+    def _blocks(
+        self, reduce: Callable[[np.ndarray], np.ndarray], label: str | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield positions in the frame, and what ``reduce`` makes of values by (draw, row)."""
+        stream = Predictive(self.draws.sized_for(len(self.rows)), self.seed).streams(self.rows)
 
-    def summary(self, prob: float) -> pd.DataFrame:
+        def predict(block: slice) -> tuple[np.ndarray, np.ndarray]:
+            rows, own = self.rows.take(block), stream(block.start)
+            values = own.simulate(rows) if self.what == "y" else own.evaluate(self.what, rows)
+            return rows.position, reduce(values)
+
+        yield self.unexposed, reduce(np.full((2, 1), _WITHOUT_EXPOSURE[self.what]))
+        yield from in_threads(predict, blocks(len(self.rows), len(self.draws)), label)
+
+    def summary(self, prob: float, progress: bool) -> pd.DataFrame:
         """Return each row's posterior mean, sd and equal-tailed interval."""
-        return summarise(self._blocks(), self.index, prob)
+        check_probability("prob", prob)
+        return _table(
+            self._blocks(partial(_summary, prob=prob), "Predicting" * progress), self.index
+        )
 
     def array(self, chain: xr.DataArray, draw: xr.DataArray) -> xr.DataArray:
         """Return every draw, by (chain, draw, row)."""
         remedy = "Use predict(), which summarises as it goes, or pass fewer rows at a time."
         check_size(len(self.draws), len(self.index), remedy)
         result = np.full((len(self.draws), len(self.index)), np.nan)
-        for position, values in self._blocks():
+        for position, values in self._blocks(np.asarray):
             result[:, position] = values if len(values) == len(result) else values[0]
         coords = {"chain": chain, "draw": draw, "row": self.index.to_flat_index().to_numpy()}
         shaped = result.reshape(len(chain), len(draw), len(self.index))

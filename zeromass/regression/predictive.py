@@ -1,5 +1,7 @@
 """The distribution of new rows: known groups as fitted, new groups drawn afresh."""
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -37,6 +39,19 @@ class Predictive:
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.seed)
         self._spec = self.draws.spec
+
+    def streams(self, rows: Rows) -> Callable[[int], "Predictive"]:
+        """Return copies by number, with random numbers of their own, for blocks of these rows."""
+        state = self._spec.likelihood.state
+        if state is not None and state.group in rows.codes:
+            _ = self.state_logits  # Once for all of them.
+
+        def stream(number: int) -> Predictive:
+            own = copy(self)
+            own.rng = np.random.default_rng([*np.ravel(self.seed), 3, number])
+            return own
+
+        return stream
 
     @cached_property
     def state_logits(self) -> np.ndarray:

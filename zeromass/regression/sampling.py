@@ -1,23 +1,23 @@
 """Draw from a model's posterior."""
 
-import sys
 import time
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
-from zeromass.errors import ModelError, check_choice, check_count, check_probability
+from zeromass.errors import ModelError
+from zeromass.parallel import one_blas_thread
 from zeromass.regression.diagnostics import Diagnostics, diagnose
 from zeromass.regression.sampler.coordinates import Coordinates
 from zeromass.regression.sampler.curvature import fit_coordinates
+from zeromass.regression.sampler.laplace import UntrustedError, run_laplace
 from zeromass.regression.sampler.nuts import run_nuts
 from zeromass.regression.sampler.target import Target
+from zeromass.regression.settings import SamplerSettings
 from zeromass.regression.specification import Specification
 
-_OPTIONS = ("tune", "cores", "target_accept", "maxdepth", "adaptation", "retry", "nuts")
 # Chains start in the bulk with the right scales, so they need little warm-up.
 _TUNE = 250
 _RETRY_ACCEPTS = (0.95, 0.99)
@@ -25,47 +25,7 @@ _MOST_KEPT = 500_000_000
 _LONGER, _MOST_THINNING, _MOST_STORED = 3, 9, 100_000_000
 
 
-@dataclass(frozen=True)
-class SamplerSettings:
-    """The checked arguments of ``Model.fit``."""
-
-    draws: int
-    chains: int
-    seed: int
-    progress: bool
-    options: dict[str, Any] = field(default_factory=dict)
-    retry: bool = True
-
-    @classmethod
-    def check(
-        cls, draws: int, chains: int, seed: Any, progress: bool, options: dict[str, Any]
-    ) -> "SamplerSettings":
-        """Refuse bad arguments before anything compiles."""
-        for name in options:
-            check_choice("The sampler option", name, _OPTIONS)
-        options = {key: v for key, v in options.items() if key != "nuts"} | options.get("nuts", {})
-        counts = {key: options[key] for key in ("tune", "cores", "maxdepth") if key in options}
-        for name, count in (counts | {"draws": draws, "chains": chains}).items():
-            check_count(name, count)
-        check_probability("target_accept", options.get("target_accept", 0.8))
-        check_choice("adaptation", options.get("adaptation", "diag"), ("diag", "low_rank"))
-        retry = bool(options.pop("retry", True))
-        return cls(draws, chains, as_seed(seed), progress, options, retry)
-
-    def say(self, message: str) -> None:
-        """Report a stage, if progress is shown."""
-        if self.progress:
-            print(message, file=sys.stderr, flush=True)
-
-
-def as_seed(seed: Any) -> int:
-    """Return a whole number that reproduces a run: the seed itself, if it is one."""
-    if seed is None or isinstance(seed, np.random.Generator):
-        return int(np.random.default_rng(seed).integers(2**31))
-    check_count("seed", seed, least=0)
-    if seed >= 2**63:
-        raise ModelError(f"seed must be below 2**63, not {seed}.")
-    return int(seed)
+type _Run = tuple[xr.Dataset, xr.Dataset]
 
 
 def sample(
@@ -80,46 +40,88 @@ def sample(
             f"parameters would take {8e-9 * size:.1f} GB, and the limit is {8e-9 * _MOST_KEPT:.0f} "
             "GB. Use fewer draws."
         )
-    accept, thin, attempt = _first_accept(spec, settings), 1, 0
-    # The chains are the parallel work; BLAS threads under them would only contend.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         coordinates = fit_coordinates(target)
         _check_estimates(spec, target.report(coordinates.centre[None, None])[0])
-        settings.say(f"Sampling {settings.chains} chains of {settings.draws} draws.")
-        while True:
-            run = _run(target, coordinates, settings, accept, thin, attempt)
-            if run is None and not attempt:
-                raise KeyboardInterrupt
-            if run is None or (attempt and not run[0].attrs["complete"]):
-                settings.say("Interrupted. Keeping the earlier run.")
-                break
-            posterior, statistics = run
-            statistics.attrs["smaller_step"] = int(accept > _first_accept(spec, settings))
-            _check_estimates(spec, posterior)
-            diagnostics = diagnose(spec, posterior, statistics)
-            smaller = [value for value in _RETRY_ACCEPTS if value > accept]
-            longer = thin * _LONGER
-            stored = settings.chains * settings.draws * longer * len(target.start)
-            if not (posterior.attrs["complete"] and settings.retry):
-                break
-            if diagnostics.divergences and smaller and "target_accept" not in settings.options:
-                accept = smaller[0]
-                settings.say(
-                    f"{diagnostics.divergences} draws diverged. Sampling again with a smaller step."
-                )
-            elif (
-                diagnostics.longer_would_help
-                and longer <= _MOST_THINNING
-                and stored <= _MOST_STORED
-            ):
-                thin = longer
-                settings.say(f"The chains mixed slowly. Running them {thin} times as long.")
-            else:
-                break
-            attempt += 1
+        method = _laplace if settings.method == "laplace" else _nuts
+        (posterior, statistics), diagnostics = method(spec, target, coordinates, settings)
     posterior.attrs["sampling_time"] = seconds = time.perf_counter() - began
     settings.say(f"Finished in {seconds:.1f} s." if posterior.attrs["complete"] else "Interrupted.")
     return {"posterior": posterior, "sample_stats": statistics}, diagnostics
+
+
+def _laplace(
+    spec: Specification, target: Target, coordinates: Coordinates, settings: SamplerSettings
+) -> tuple[_Run, Diagnostics]:
+    """Sample by importance, or with NUTS if that can't be trusted."""
+    shape, label = (settings.chains, settings.draws), "Weighting draws" * settings.progress
+    try:
+        result = run_laplace(
+            coordinates, shape[0] * shape[1], settings.seed, label, settings.options.get("cores")
+        )
+    except UntrustedError as reason:
+        note = f"Laplace's approximation can't be trusted here ({reason}), so NUTS was used."
+        settings.say(note)
+        return _nuts(spec, target, coordinates, settings, {"fallback": note})
+    posterior, log_prior = target.report(coordinates.positions(result.points).reshape(*shape, -1))
+    posterior.attrs |= {"seed": settings.seed, "complete": 1}
+    values = {"logp": result.log_posterior.reshape(shape), "log_prior": log_prior}
+    statistics = xr.Dataset(
+        {name: (("chain", "draw"), array) for name, array in values.items()},
+        {name: posterior[name] for name in ("chain", "draw")},
+        {"method": "laplace", "pareto_k": result.pareto_k, "importance_ess": result.ess},
+    )
+    _check_estimates(spec, posterior)
+    return (posterior, statistics), diagnose(spec, posterior, statistics)
+
+
+def _nuts(
+    spec: Specification,
+    target: Target,
+    coordinates: Coordinates,
+    settings: SamplerSettings,
+    notes: dict[str, str] | None = None,
+) -> tuple[_Run, Diagnostics]:
+    """Sample with NUTS, and again if a smaller step or longer chains would help."""
+    accept, thin, attempt = _first_accept(spec, settings), 1, 0
+    settings.say(f"Sampling {settings.chains} chains of {settings.draws} draws.")
+    while True:
+        run = _run(target, coordinates, settings, accept, thin, attempt)
+        if run is None and not attempt:
+            raise KeyboardInterrupt
+        if run is None or (attempt and not run[0].attrs["complete"]):
+            settings.say("Interrupted. Keeping the earlier run.")
+            break
+        posterior, statistics = run
+        statistics.attrs |= notes or {}
+        statistics.attrs["smaller_step"] = int(accept > _first_accept(spec, settings))
+        _check_estimates(spec, posterior)
+        diagnostics = diagnose(spec, posterior, statistics)
+        smaller = [value for value in _RETRY_ACCEPTS if value > accept]
+        longer = thin * _LONGER
+        stored = settings.chains * settings.draws * longer * len(target.start)
+        if not (posterior.attrs["complete"] and settings.retry):
+            break
+        if diagnostics.divergences and smaller and "target_accept" not in settings.options:
+            accept = smaller[0]
+            settings.say(
+                f"{diagnostics.divergences} draws diverged. Sampling again with a smaller step."
+            )
+        elif diagnostics.longer_would_help and longer <= _MOST_THINNING and stored <= _MOST_STORED:
+            thin = longer
+            settings.say(f"The chains mixed slowly. Running them {thin} times as long.")
+        else:
+            break
+        attempt += 1
+    return (posterior, statistics), diagnostics
+
+
+def _sampler(target: Target, name: str) -> Callable[..., tuple[np.ndarray, xr.Dataset]]:
+    if name == "nutpie":
+        return run_nuts
+    from zeromass.regression.sampler.jax_nuts import run_numpyro  # JAX is an optional extra.
+
+    return partial(run_numpyro, target)
 
 
 def _first_accept(spec: Specification, settings: SamplerSettings) -> float:
@@ -143,9 +145,9 @@ def _run(
     accept: float,
     thin: int,
     attempt: int,
-) -> tuple[xr.Dataset, xr.Dataset] | None:
+) -> _Run | None:
     """Sample once. Returns None if interrupted before the first draw."""
-    points, statistics = run_nuts(
+    points, statistics = _sampler(target, settings.nuts_sampler)(
         coordinates,
         draws=settings.draws * thin,
         chains=settings.chains,

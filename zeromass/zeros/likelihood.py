@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 
 from zeromass.design.recording import record
 from zeromass.distributions.bulk import bulk_function
-from zeromass.distributions.evaluation import numpy_function
+from zeromass.distributions.evaluation import building, numpy_function
 from zeromass.families.base import Family, Parameters
 from zeromass.zeros.base import Mechanism
 from zeromass.zeros.group_state import GroupState
@@ -126,6 +126,7 @@ def _for_drawing(likelihood: Likelihood, inputs: Inputs) -> list[TensorVariable]
     return [outcome.prob_zero(), base.location, base.log_dispersion, *base.extra.values()]
 
 
+@building
 @lru_cache(maxsize=512)
 def _reads(likelihood: Likelihood, quantity: Quantity, names: tuple[str, ...]) -> list[str]:
     inputs = {name: pt.dscalar(name) for name in names}
@@ -134,6 +135,7 @@ def _reads(likelihood: Likelihood, quantity: Quantity, names: tuple[str, ...]) -
     return [name for name in names if inputs[name] in reached]
 
 
+@building
 @lru_cache(maxsize=512)
 def _function(
     likelihood: Likelihood, quantity: Quantity, layout: tuple[Any, ...], compiled: bool

@@ -218,24 +218,24 @@ def log1mexp(x: float) -> float:
 def poisson_deviance(n: float, mean: float, gap: float, log_quotient: float) -> float:
     """Return n log(n / mean) + mean - n, given gap = n - mean and log(n / mean)."""
     v = gap / (n + mean)
-    if abs(v) < _ATANH_RADIUS:
-        return gap * v + 2.0 * n * _atanh_remainder(v)
-    return n * log_quotient - gap
+    near = gap * v + 2.0 * n * _atanh_remainder(v)
+    return near if abs(v) < _ATANH_RADIUS else n * log_quotient - gap
 
 
-@internal
+@inlined
 def stirling_error(x: float) -> tuple[float, float]:
     """Return s(x) = lgamma(x + 1) - (x + 1/2) log x + x - log(2 pi) / 2, and x s'(x)."""
-    shifted, product, product_slope = x, 1.0, 0.0
-    while shifted < _STIRLING_START:
-        shifted += 1.0
-        product_slope = product_slope * shifted + product
-        product *= shifted
-    inverse = 1.0 / shifted
+    small = x < _STIRLING_START
+    low = x if small else 1.0
+    product, product_slope = 1.0, 0.0
+    for k in range(1, 11):
+        product, product_slope = product * (low + k), product_slope * (low + k) + product
+    shifted = low + 10.0
+    inverse = 1.0 / (shifted if small else x)
     value = inverse * _polynomial(_STIRLING_SERIES, inverse * inverse)
     slope = inverse * _polynomial(_STIRLING_SLOPES, inverse * inverse)
-    if shifted == x:
-        return value, slope
-    steps, log_growth = np.rint(shifted - x), math.log(shifted / x)
-    value += (x + 0.5) * log_growth + steps * math.log(shifted) - math.log(product) - steps
-    return value, x * (inverse * (slope + 0.5) + log_growth - product_slope / product) - 0.5
+    log_growth, square = log_ratio(shifted, low), shifted * shifted
+    tenth_power = (square * square) * (square * square) * square
+    change = (low + 0.5) * log_growth + log_ratio(tenth_power, product) - 10.0
+    low_slope = low * (inverse * (slope + 0.5) + log_growth - product_slope / product) - 0.5
+    return (value + change if small else value), (low_slope if small else slope)

@@ -10,6 +10,7 @@ import numpy as np
 from zeromass.distributions.kernel.compiler import Floats, inlined, internal
 from zeromass.distributions.kernel.elementary import (
     LOG_2PI,
+    accumulate,
     exp,
     log_ratio,
     poisson_deviance,
@@ -20,20 +21,80 @@ from zeromass.distributions.kernel.elementary import (
 NEGLIGIBLE = 39.0
 # With this many nodes to a standard deviation, the trapezoid rule is exact in float64.
 NODES_PER_SD = 1.6
-_MEMO_SLOTS = 64
+# Beyond this u the saddlepoint's relative error, about exp(-u), is below float64's.
+SADDLEPOINT_FROM = 40.0
+# The memo is filled a run of counts at a time, which vectorises.
+_MEMO_SLOTS, _RUN = 128, 8
+_COUNT, _P, _LOG_COUNT, _COUNT_ERROR, _SHAPE_ERROR, _SHAPE_SLOPE = range(6)
+
+
+@inlined
+def saddlepoint(u: float) -> tuple[float, float, float]:
+    """Return the limit of h and its derivatives."""
+    return 0.5 * (u - LOG_2PI), 0.5, 0.0
+
+
+@inlined
+def is_wide(m: float, p: float) -> bool:
+    """Say whether the terms are wide enough, and far enough from 0, to sum as an integral."""
+    return (m * (p - 1.0) > NODES_PER_SD**2) & (m > 50.0 * (p - 1.0))
+
+
+@inlined
+def node_spacing(m: float, p: float) -> float:
+    """Return the step of that integral."""
+    return math.sqrt(m * (p - 1.0)) / NODES_PER_SD
+
+
+@inlined
+def h_of_sum(
+    peak: float, total: float, gap: float, deviance: float, shape_slope: float, p: float
+) -> tuple[float, float, float]:
+    """Return h and its derivatives, from the terms' total and three means over them."""
+    a, sharpness = 2.0 - p, 1.0 / (p - 1.0)
+    by_u = gap * sharpness
+    by_p = (deviance * sharpness + (shape_slope - 0.5) / a) * sharpness + by_u / a
+    return peak + math.log(total * math.sqrt(a * sharpness)) - LOG_2PI, by_u, by_p
+
+
+@inlined
+def h_of_integral(
+    area: float, spread: float, count_slope: float, shape_slope: float, p: float
+) -> tuple[float, float, float]:
+    """Return the same from an integral. ``spread`` is the mean exponent, less a half."""
+    a, b = 2.0 - p, p - 1.0
+    # Differentiated after substituting n = m v, as the mean of n - m would lose digits.
+    by_u = 0.5 - spread - count_slope - shape_slope
+    by_p = (spread + shape_slope) / b - (spread + count_slope) / a
+    return math.log(area * math.sqrt(a / b)) - LOG_2PI, by_u, by_p
 
 
 @inlined
 def new_memo() -> Floats:
     """Return a store for the parts of a term that depend only on the count and p."""
-    return np.zeros((_MEMO_SLOTS, 5))
+    return np.zeros((6, _MEMO_SLOTS))
+
+
+@internal
+def _fill_memo(first: float, slot: int, count: int, p: float, memo: Floats) -> None:
+    counts, alpha = memo[_COUNT, slot:], (2.0 - p) / (p - 1.0)
+    if counts[0] != first:
+        logs, errors = memo[_LOG_COUNT, slot:], memo[_COUNT_ERROR, slot:]
+        for i in range(count):
+            counts[i] = first + i
+        for i in range(count):
+            logs[i], errors[i] = log_ratio(counts[i], 1.0), stirling_error(counts[i])[0]
+    errors, slopes = memo[_SHAPE_ERROR, slot:], memo[_SHAPE_SLOPE, slot:]
+    for i in range(count):
+        errors[i], slopes[i] = stirling_error(counts[i] * alpha)
+    for i in range(count):
+        memo[_P, slot + i] = p
 
 
 @internal
 def _sum_counts(log_m: float, p: float, memo: Floats) -> tuple[float, float, float]:
     """Add the terms one whole count at a time, outward from the peak."""
-    a, b = 2.0 - p, p - 1.0
-    m, sharpness = math.exp(log_m), 1.0 / b
+    m, sharpness = math.exp(log_m), 1.0 / (p - 1.0)
     # The largest term is next to m, and it is needed first so that nothing overflows.
     start = max(1.0, np.floor(m))
     peak, total, gaps, deviances, slopes = -np.inf, 0.0, 0.0, 0.0, 0.0
@@ -41,14 +102,13 @@ def _sum_counts(log_m: float, p: float, memo: Floats) -> tuple[float, float, flo
         offset = 0.0 if direction < 0 else 1.0
         while start + offset >= 1.0:
             n = start + offset
-            slot = int(n) & (_MEMO_SLOTS - 1)
-            if memo[slot, 0] != n or memo[slot, 1] != p:
-                error, memo[slot, 4] = stirling_error(n * a * sharpness)
-                memo[slot, 0], memo[slot, 1] = n, p
-                memo[slot, 2], memo[slot, 3] = math.log(n), error + stirling_error(n)[0]
+            slot = (int(n) - 1) & (_MEMO_SLOTS - 1)
+            if memo[_COUNT, slot] != n or memo[_P, slot] != p:
+                within = slot % _RUN
+                _fill_memo(n - within, slot - within, memo.shape[1] * _RUN // _MEMO_SLOTS, p, memo)
             gap = (start - m) + offset
-            deviance = poisson_deviance(n, m, gap, memo[slot, 2] - log_m)
-            term = -deviance * sharpness - memo[slot, 3]
+            deviance = poisson_deviance(n, m, gap, memo[_LOG_COUNT, slot] - log_m)
+            term = -deviance * sharpness - (memo[_COUNT_ERROR, slot] + memo[_SHAPE_ERROR, slot])
             if term < peak - NEGLIGIBLE:
                 break
             weight = exp(-abs(term - peak))
@@ -59,49 +119,51 @@ def _sum_counts(log_m: float, p: float, memo: Floats) -> tuple[float, float, flo
             total += weight
             gaps += weight * gap
             deviances += weight * deviance
-            slopes += weight * memo[slot, 4]
+            slopes += weight * memo[_SHAPE_SLOPE, slot]
             offset += direction
-    by_u = gaps / total * sharpness
-    by_p = (deviances / total * sharpness + (slopes / total - 0.5) / a) * sharpness + by_u / a
-    return peak + math.log(total * math.sqrt(a * sharpness)) - LOG_2PI, by_u, by_p
+    return h_of_sum(peak, total, gaps / total, deviances / total, slopes / total, p)
+
+
+@inlined
+def integrand(gap: float, m: float, p: float) -> tuple[float, float, float, float]:
+    """Return the term at the count m + gap, its exponent, and its two Stirling slopes."""
+    n = m + gap
+    exponent = poisson_deviance(n, m, gap, log_ratio(n, m)) / (p - 1.0)
+    count_error, count_slope = stirling_error(n)
+    shape_error, shape_slope = stirling_error(n * (2.0 - p) / (p - 1.0))
+    return exp(-exponent - count_error - shape_error), exponent, count_slope, shape_slope
+
+
+@inlined
+def integral_nodes(m: float, p: float) -> tuple[float, float]:
+    """Return how many steps below and above m the terms stay above negligible."""
+    # D(n, m) is at least gap^2 / 2m below m, and gap^2 / (2m + 2 gap / 3) above it.
+    step, third = node_spacing(m, p), NEGLIGIBLE * (p - 1.0) / 3.0
+    reach = math.sqrt(2.0 * NEGLIGIBLE) * NODES_PER_SD
+    below = min(np.floor(reach), np.ceil(m / step - 1e-6) - 1.0)
+    return below, np.floor(third / step + math.sqrt((third / step) ** 2 + reach * reach))
 
 
 @internal
 def _integrate_counts(m: float, p: float) -> tuple[float, float, float]:
     """Replace a wide, smooth sum by its integral, on a fixed number of nodes."""
-    a, b = 2.0 - p, p - 1.0
-    step = math.sqrt(m * b) / NODES_PER_SD
+    step, (below, above) = node_spacing(m, p), integral_nodes(m, p)
     total, spread, count_slopes, shape_slopes = 0.0, 0.0, 0.0, 0.0
-    for direction in (-1.0, 1.0):
-        offset = 0.0 if direction < 0 else 1.0
-        while m + offset * step > 0.0:
-            gap = offset * step
-            n = m + gap
-            exponent = poisson_deviance(n, m, gap, log_ratio(n, m)) / b
-            if exponent > NEGLIGIBLE:
-                break
-            count_error, count_slope = stirling_error(n)
-            shape_error, shape_slope = stirling_error(n * a / b)
-            weight = exp(-exponent - count_error - shape_error)
-            total += weight
-            spread += weight * (exponent - 0.5)
-            count_slopes += weight * count_slope
-            shape_slopes += weight * shape_slope
-            offset += direction
-    # Differentiated after substituting n = m v, as the mean of n - m would lose digits.
-    spread, count_slopes, shape_slopes = spread / total, count_slopes / total, shape_slopes / total
-    by_u = 0.5 - spread - count_slopes - shape_slopes
-    by_p = (spread + shape_slopes) / b - (spread + count_slopes) / a
-    return math.log(total * step * math.sqrt(a / b)) - LOG_2PI, by_u, by_p
+    for node in range((int(below + above) + 4) // 4 * 4):  # Whole vectors.
+        weight, exponent, count_slope, shape_slope = integrand((node - below) * step, m, p)
+        total, spread = accumulate(total, weight), accumulate(spread, weight * (exponent - 0.5))
+        count_slopes = accumulate(count_slopes, weight * count_slope)
+        shape_slopes = accumulate(shape_slopes, weight * shape_slope)
+    return h_of_integral(
+        total * step, spread / total, count_slopes / total, shape_slopes / total, p
+    )
 
 
 @internal
 def count_sum(u: float, p: float, memo: Floats) -> tuple[float, float, float]:
     """Return h and its derivatives in u and in p, from about 100 terms at most."""
-    if u > 40.0:  # The saddlepoint's relative error, about exp(-u), is below float64's.
-        return 0.5 * (u - LOG_2PI), 0.5, 0.0
+    if u > SADDLEPOINT_FROM:
+        return saddlepoint(u)
     log_m = u - math.log(2.0 - p)
-    m, b = math.exp(log_m), p - 1.0
-    if m * b > NODES_PER_SD**2 and m > 50.0 * b:
-        return _integrate_counts(m, p)
-    return _sum_counts(log_m, p, memo)
+    m = math.exp(log_m)
+    return _integrate_counts(m, p) if is_wide(m, p) else _sum_counts(log_m, p, memo)

@@ -6,13 +6,15 @@ import numpy as np
 
 from zeromass.distributions.kernel.compiler import inlined, internal
 from zeromass.distributions.kernel.density import deviance_terms
-from zeromass.distributions.kernel.elementary import log1mexp, log_ratio
+from zeromass.distributions.kernel.elementary import dot, exp, lgamma, log1mexp, log_ratio
 from zeromass.distributions.kernel.incomplete_gamma import log_gamma_tail, log_poisson
 from zeromass.distributions.kernel.series import NEGLIGIBLE
 
 # Beyond this u, the saddlepoint tail's error of exp(-1.5 u) is below 1e-12.
 _SADDLEPOINT_FROM = math.log(1e8)
 _MOST_TERMS = 200_000
+# Within these the double series is short, and its exponents are small enough to keep their digits.
+_SHORT_Z, _SHORT_RATE = 30.0, 300.0
 
 
 @inlined
@@ -87,13 +89,49 @@ def _sum_tail(y: float, mu: float, phi: float, p: float, upper: bool) -> float:
 
 
 @internal
+def _short_lower_tail(z: float, rate: float, alpha: float) -> float:
+    """Return P(0 < Y <= y), where z is y over the Gamma scale, by each Gamma's power series.
+
+    The series of a run of counts are summed side by side, which vectorises.
+    """
+    width = 16 if rate < 12.0 else 32
+    work = np.empty((5, width))
+    shapes, scales, tops, bottoms, chances = work[0], work[1], work[2], work[3], work[4]
+    length, log_z = int(z + 8.0 * math.sqrt(z) + 9.0), math.log(z)
+    total, chance, n = 0.0, math.exp(-rate), 0.0
+    while True:
+        for i in range(width):
+            chance *= rate / (n + i + 1.0)
+            chances[i], shapes[i] = chance, (n + i + 1.0) * alpha
+        for i in range(width):
+            scales[i], tops[i], bottoms[i] = 1.0 / (shapes[i] + length), 1.0, 1.0
+        for k in range(length, 0, -1):  # Horner's rule on a fraction, scaled to stay in range.
+            for i in range(width):
+                bottoms[i] *= (shapes[i] + k) * scales[i]
+                tops[i] = bottoms[i] + z * scales[i] * tops[i]
+        for i in range(width):
+            tops[i] *= exp(shapes[i] * log_z - z - lgamma(shapes[i] + 1.0)) / bottoms[i]
+        total, n = total + dot(chances, tops), n + width
+        # The Gamma's probability falls with n, and the Poisson's tail is below a geometric one.
+        left = chance * rate / (n + 1.0 - rate) if n > rate else 1.0
+        if not tops[-1] * left > 1e-17 * total:
+            return total
+
+
+@internal
 def log_positive_tail(y: float, mu: float, phi: float, p: float, upper: bool) -> float:
     """Return log P(Y > y) or log P(0 < Y <= y), for finite y above 0."""
+    log_lambda, alpha = log_rate(mu, phi, p), (2.0 - p) / (p - 1.0)
+    rate = math.exp(log_lambda)
+    z = rate * alpha * (y / mu)
+    if 1e-30 < z < _SHORT_Z and 1e-30 < rate < _SHORT_RATE:
+        lower, positive = _short_lower_tail(z, rate, alpha), -math.expm1(-rate)
+        if 1e-40 < lower < 0.99 * positive:
+            return math.log(positive - lower if upper else lower)
     outer = _sum_tail(y, mu, phi, p, y > mu)
     if upper == (y > mu):
         return outer
-    log_lambda = log_rate(mu, phi, p)
-    log_positive = log1mexp(-math.exp(log_lambda)) if log_lambda > -700.0 else log_lambda
+    log_positive = log1mexp(-rate) if log_lambda > -700.0 else log_lambda
     if outer - log_positive < math.log(0.99):
         return log_positive + log1mexp(outer - log_positive)
     return _sum_tail(y, mu, phi, p, upper)

@@ -16,7 +16,14 @@ import numba
 import numpy as np
 from numba import types
 
-from zeromass.distributions.kernel.compiler import DOUBLES, Floats, cached, internal, stamped
+from zeromass.distributions.kernel.compiler import (
+    DOUBLES,
+    Floats,
+    cached,
+    inlined,
+    internal,
+    stamped,
+)
 from zeromass.distributions.kernel.elementary import accumulate, dot, log
 from zeromass.distributions.kernel.pointers import address_of, call_for_value, floats
 from zeromass.regression.sampler.compilation import LogPosterior
@@ -40,7 +47,7 @@ def _segment(table: Any, number: int) -> tuple[int, int, int, float, float]:
 
 
 @internal
-def _softened(shift: float, knee: float) -> tuple[float, float, float]:
+def softened(shift: float, knee: float) -> tuple[float, float, float]:
     """Return the change in an sd's log, its derivative, and that of the derivative's log.
 
     The sd is a softplus of the shift: linear above the knee, and exponential below it. The
@@ -51,6 +58,15 @@ def _softened(shift: float, knee: float) -> tuple[float, float, float]:
     value = np.logaddexp(0.0, knee + rate * shift)
     slope = rate * -math.expm1(-value) / value
     return math.log(value / height), slope, rate * math.exp(-value) - slope
+
+
+@inlined
+def conditional_score(
+    mean: float, noise: float, information: float, scale: float
+) -> tuple[float, float]:
+    """Return a score and its approximate variance, when its sd is ``scale`` times the centre's."""
+    variance = 1.0 / (1.0 + information * scale * scale)
+    return scale * (1.0 + information) * variance * mean + math.sqrt(variance) * noise, variance
 
 
 @internal
@@ -75,16 +91,13 @@ def _forward(table: Any, point: Floats, work: Floats) -> float:
     jacobian = 0.0
     for number in range(table["n_segments"]):
         first, last, owner, power, knee = _segment(table, number)
-        change, stretch, _ = _softened(shift[owner], knee)
+        change, stretch, _ = softened(shift[owner], knee)
         position[owner], scale = centre[owner] + change, math.exp(power * change)
         jacobian += math.log(stretch)
         information = floats(table["information"] + 8 * (first - n_global), last - first)
         scores, noise, mean = position[first:], shift[first:], work[2, first:]
         for i in range(last - first):
-            variance = 1.0 / (1.0 + information[i] * scale * scale)
-            scores[i] = (
-                scale * (1.0 + information[i]) * variance * mean[i] + math.sqrt(variance) * noise[i]
-            )
+            scores[i], variance = conditional_score(mean[i], noise[i], information[i], scale)
             jacobian = accumulate(jacobian, 0.5 * log(variance))
     return jacobian
 
@@ -96,7 +109,7 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
     shift, slopes = work[1], work[3]
     for number in range(table["n_segments"]):
         first, last, owner, power, knee = _segment(table, number)
-        change, stretch, bend = _softened(shift[owner], knee)
+        change, stretch, bend = softened(shift[owner], knee)
         scale = math.exp(power * change)
         information = floats(table["information"] + 8 * (first - n_global), last - first)
         noise, mean, slope, by_scale = shift[first:], work[2, first:], slopes[first:], 0.0

@@ -19,7 +19,7 @@ from zeromass.distributions.kernel.elementary import dot
 from zeromass.distributions.kernel.pointers import address_of, call_for_status, floats, pointer
 from zeromass.distributions.lowering import PREDICTORS, VALUES, WEIGHTS
 from zeromass.distributions.ops import KernelOp
-from zeromass.regression.sampler.terms import Term
+from zeromass.regression.sampler.terms import Term, count_sums
 
 _COLUMN = np.dtype([(name, np.int64) for name in ("predictor", "slot", "values", "codes")])
 _TERM = np.dtype(
@@ -36,12 +36,13 @@ _TERM = np.dtype(
 class Program:
     """Terms laid out for the engine. It owns the memory that ``table`` points to.
 
-    The parameters are followed by a slot that holds 1, for offsets, and then by ``n_sums``
-    slots that terms can add to.
+    The parameters are followed by the slot ``one``, which holds 1 for offsets, and then by the
+    slots that terms add to.
     """
 
-    def __init__(self, terms: Sequence[Term], n_sums: int) -> None:
-        self._kept: list[Any] = [term.kernel for term in terms]
+    def __init__(self, terms: Sequence[Term], one: int) -> None:
+        self._kept: list[Any] = [term.code for term in terms]
+        n_sums = count_sums(terms, one)
         records = np.array([self._record(term) for term in terms], _TERM)
         self.table = np.array([self._address(records, _TERM), len(terms), n_sums], np.int64)
 
@@ -58,7 +59,12 @@ class Program:
             for c in predictor
         ]
         return (
-            *(term.kernel.address, term.block, len(term.weights), self._address(term.weights)),
+            *(
+                term.code.kernel.address,
+                term.code.block,
+                len(term.weights),
+                self._address(term.weights),
+            ),
             *(self._address(term.data), self._address(term.targets, np.uint32)),
             *(len(term.predictors), self._address(np.array(columns, _COLUMN), _COLUMN)),
             *(len(columns), self._address(term.scalars, np.int64), len(term.scalars)),
@@ -151,11 +157,12 @@ def _evaluate(address: int, given: Any, size: int, out: Any) -> int:
         parameters[k] = given[k]
     parameters[size] = 1.0
     out[0] = 0.0
-    # Sums are filled, then read by the plain terms, and then pass their gradient back.
-    for stage in range(3):
-        for term in terms:
-            if (term["targets"] == 0) == (stage == 1):
-                out[0] += _run(term, parameters, gradient, stage > 0)
+    # Sums are filled in order, and pass their gradient back once all that reads them has run.
+    for step in range(2 * len(terms)):
+        backward = step >= len(terms)
+        term = terms[2 * len(terms) - 1 - step if backward else step]
+        if backward or term["targets"] != 0:
+            out[0] += _run(term, parameters, gradient, backward)
     for k in range(size):
         out[1 + k] = gradient[k]
     return 1

@@ -40,13 +40,12 @@ class Layout:
         """Return the columns of one part's linear predictor for these rows."""
         scaling, part = self.spec.design.parts[name].scaling, rows.parts[name]
         start, dense = self._starts[name], np.flatnonzero(~scaling.is_coded)
-        working = scaling.working_to_raw[:, dense].T @ part.matrix.T
+        working = np.ascontiguousarray(scaling.working_to_raw[:, dense].T @ part.matrix.T)
         columns = [_column(start + k, values) for k, values in zip(dense, working, strict=True)]
         for span in scaling.coded:
             block = part.matrix[:, span]
-            columns.append(
-                _column(start + span.start, block.sum(axis=1), (block != 0).argmax(axis=1))
-            )
+            codes = (block != 0) @ np.arange(block.shape[1])
+            columns.append(_column(start + span.start, block.sum(axis=1), codes))
         for member, slot in self._effects.items():
             if member.part == name and member.label is None:
                 basis = part.smooths[member.group].T

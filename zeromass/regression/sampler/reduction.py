@@ -6,28 +6,33 @@ that agree in all that an expression reads are evaluated once.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from zeromass.design.rows import Rows, number_distinct
 from zeromass.families.base import Positives
-from zeromass.regression.sampler.engine import Program
 from zeromass.regression.sampler.layout import Layout
-from zeromass.regression.sampler.terms import Column, Term, lower
+from zeromass.regression.sampler.tables import tabulate
+from zeromass.regression.sampler.terms import Code, Column, Term, lower
 from zeromass.zeros.likelihood import Likelihood, Quantity, group_log_likelihood
 
 
-def build_program(layout: Layout) -> Program:
-    """Return the log-likelihood of the model's rows, with any group state summed out."""
+def build_terms(layout: Layout, collapse: bool = True) -> list[Term]:
+    """Return the log-likelihood of the model's rows, with any group state summed out.
+
+    A term that fills slots comes before those that read them. ``collapse`` allows a family's
+    own kernel, which has no expression.
+    """
     rows, likelihood = layout.spec.rows, layout.spec.likelihood
     by_row, positive = likelihood.by_row, rows.y > 0
     terms = [
-        _collapsed_density(layout, positive)
+        (_collapsed_density(layout, positive) if collapse else None)
         or _term(layout, by_row, "log_of_family", rows, positive)
     ]
     if by_row.mechanisms:
         terms.append(_term(layout, by_row, "log_weight", rows, positive))
-    plain_zero, n_sums = ~positive, 0
+    plain_zero, n_sums, zeros = ~positive, 0, _fold_exposure(by_row, rows)
     if likelihood.state is not None:
         # A group with a positive is known to be capable, so its rows simply add up. The rows of
         # each other group are summed into a slot, which that group's own term reads.
@@ -36,7 +41,7 @@ def build_program(layout: Layout) -> Program:
         plain_zero &= ~all_zero[group]
         sums = layout.one + 1
         terms.append(
-            _term(layout, by_row, "log_recorded_zero", rows, all_zero[group], sums + group)
+            _term(layout, by_row, "log_recorded_zero", zeros, all_zero[group], sums + group)
         )
         groups = replace(
             rows.take(first), repeats=np.ones(n_sums), data={"all_zero": all_zero * 1.0}
@@ -47,15 +52,25 @@ def build_program(layout: Layout) -> Program:
                 layout, likelihood, group_log_likelihood, groups, np.ones(n_sums, bool), sums=given
             )
         )
-    terms.append(_term(layout, by_row, "log_recorded_zero", rows, plain_zero))
-    return Program([term for term in terms if term is not None], n_sums)
+    terms.append(_term(layout, by_row, "log_recorded_zero", zeros, plain_zero))
+    return tabulate([term for term in terms if term], likelihood, layout.one + 1 + n_sums)
+
+
+def _fold_exposure(likelihood: Likelihood, rows: Rows) -> Rows:
+    """Return rows in which a zero over an exposure of t is t zeros, if that is the same."""
+    recorded = rows.data.keys() & {"detection_limit", "resolution"}
+    divisible = likelihood.family.divisible and not (likelihood.mechanisms or recorded)
+    if not divisible or "log_exposure" not in rows.data:
+        return rows
+    data = dict(rows.data)
+    return replace(rows, repeats=rows.repeats * np.exp(data.pop("log_exposure")), data=data)
 
 
 def _cells(
     rows: Rows, among: np.ndarray, names: list[str], keys: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the cell of equal inputs of each selected row, and one row from each cell."""
-    columns = [*(column for name in names for column in rows.columns(name)), *keys]
+    columns = chain(*map(rows.columns, names), keys)
     cell, first = number_distinct((column[among] for column in columns), among.sum())
     return cell, np.flatnonzero(among)[first]
 
@@ -80,13 +95,13 @@ def _term(
     keys = [*sums.values(), *([] if targets is None else [targets])]
     cell, first = _cells(rows, among, [*parts, *data], keys)
     cells = rows.take(first)
-    kernel, block, lay_out = lower(likelihood, quantity, names, (*parts, *sums), scalars, data)
+    code = lower(likelihood, quantity, names, (*parts, *sums), scalars, data)
+    assert code.lay_out is not None
     summed = [[Column(layout.one + 1, None, codes[first])] for codes in sums.values()]
     return Term(
-        kernel,
-        block,
+        code,
         weights=np.bincount(cell, rows.repeats[among]),
-        data=lay_out(cells.data),
+        data=code.lay_out(cells.data),
         predictors=[*(layout.columns(name, cells) for name in parts), *summed],
         scalars=[layout.scalars[name] for name in scalars],
         targets=None if targets is None else targets[first],
@@ -108,4 +123,4 @@ def _collapsed_density(layout: Layout, among: np.ndarray) -> Term | None:
     if total is None:
         return None
     columns, scalars = layout.columns("mean", rows.take(first)), [layout.scalars[n] for n in shared]
-    return Term(total[0], len(first), np.ones(len(first)), total[1], [columns], scalars)
+    return Term(Code(total[0], len(first)), np.ones(len(first)), total[1], [columns], scalars)

@@ -13,12 +13,12 @@ import xarray as xr
 from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from zeromass.distributions.evaluation import numpy_function
+from zeromass.distributions.evaluation import building, numpy_function
 from zeromass.regression.parameters import ParameterGraph
 from zeromass.regression.sampler.compilation import LogPosterior, compile_log_posterior
-from zeromass.regression.sampler.engine import LogLikelihood
+from zeromass.regression.sampler.engine import LogLikelihood, Program
 from zeromass.regression.sampler.layout import Layout
-from zeromass.regression.sampler.reduction import build_program
+from zeromass.regression.sampler.reduction import build_terms
 from zeromass.regression.specification import Specification
 
 
@@ -33,16 +33,18 @@ class Target:
     log_posterior: LogPosterior
     start: np.ndarray
     steps: np.ndarray
+    layout: Layout
     _model: pm.Model
     _graph: ParameterGraph
 
     @classmethod
+    @building
     def build(cls, spec: Specification, say: Callable[[str], None]) -> "Target":
         """Build the graph, and find or make its machine code."""
         with pm.Model(model=None) as model:
             graph = ParameterGraph(spec, _as_shared)
             layout = Layout(graph)
-            program = build_program(layout)
+            program = Program(build_terms(layout), layout.one)
             address = _as_shared(program.table.ctypes.data)
             pm.Potential("likelihood", LogLikelihood()(layout.vector, address))
         starts, steps = [], []
@@ -62,7 +64,7 @@ class Target:
         )
         compiled.owned.append(program)
         start = np.concatenate([array.ravel() for array in arrays])
-        return cls(compiled, start, np.concatenate(steps), model, graph)
+        return cls(compiled, start, np.concatenate(steps), layout, model, graph)
 
     @cached_property
     def _sizes(self) -> dict[TensorVariable, int]:
@@ -91,15 +93,27 @@ class Target:
             yield from scores[:, None] if segment.is_smooth else [scores]
             at += segment.size
 
+    def split(self, positions: Any) -> list[Any]:
+        """Cut the last axis into the free variables."""
+        pieces, at = [], 0
+        for variable, size in self._sizes.items():
+            shape = *positions.shape[:-1], *self._graph.starts[variable][0].shape
+            pieces.append(positions[..., at : at + size].reshape(shape))
+            at += size
+        return pieces
+
+    def without_likelihood(self) -> tuple[list[TensorVariable], list[TensorVariable]]:
+        """Return the free variables, and from them the log prior and the layout's vector."""
+        model = self._model
+        vector = model.replace_rvs_by_values([self.layout.vector])
+        return model.value_vars, [model.logp(model.free_RVs), *vector]
+
+    @building
     def report(self, positions: np.ndarray) -> tuple[xr.Dataset, np.ndarray]:
         """Return the posterior variables and the log prior, from positions by (chain, draw)."""
         model, reported = self._model, self._graph.reported
-        batched, arrays, at = {}, [], 0
-        for variable, value in zip(model.free_RVs, model.value_vars, strict=True):
-            start = self._graph.starts[variable][0]
-            batched[value] = pt.tensor(shape=(None, *value.type.shape))
-            arrays.append(positions[..., at : at + start.size].reshape(-1, *start.shape))
-            at += start.size
+        batched = {value: pt.tensor(shape=(None, *value.type.shape)) for value in model.value_vars}
+        arrays = self.split(positions.reshape(-1, positions.shape[-1]))
         outputs = model.replace_rvs_by_values([tensor for tensor, _ in reported.values()])
         # Scores are part of the model's structure, not of the priors that a user might vary.
         top = [variable for variable in model.free_RVs if variable.name != "scores"]

@@ -1,12 +1,13 @@
 """A sum over rows of one expression: its compiled kernel and the data that it reads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph import Variable
 
 from zeromass.distributions.lowering import PREDICTORS, VALUES, WEIGHTS, RowLoop, separate_data
 from zeromass.zeros.likelihood import Likelihood, Quantity
@@ -24,6 +25,30 @@ class Column:
     values: np.ndarray | None = None
     codes: np.ndarray | None = None
 
+    def take(self, rows: np.ndarray) -> "Column":
+        """Return some of the rows."""
+        return Column(self.slot, *(v if v is None else v[rows] for v in (self.values, self.codes)))
+
+
+@dataclass(frozen=True)
+class Code:
+    """What computes a term.
+
+    Attributes
+    ----------
+    kernel, block
+        The compiled loop, and the length of the vectors that it works on.
+    expression
+        The graph that was lowered: its inputs (predictors, scalars, data) and one row's value.
+    lay_out
+        Computes the data that it reads, from the rows' own.
+    """
+
+    kernel: Any
+    block: int
+    expression: tuple[list[Variable], Variable] | None = None
+    lay_out: Callable[[Mapping[str, np.ndarray]], np.ndarray] | None = None
+
 
 @dataclass(frozen=True)
 class Term:
@@ -31,8 +56,6 @@ class Term:
 
     Attributes
     ----------
-    kernel, block
-        The compiled loop, and the length of the vectors that it works on.
     predictors
         The columns of each input that varies by row.
     scalars
@@ -42,13 +65,17 @@ class Term:
         the likelihood.
     """
 
-    kernel: Any
-    block: int
+    code: Code
     weights: np.ndarray
     data: np.ndarray
     predictors: list[list[Column]]
     scalars: list[int]
     targets: np.ndarray | None = None
+
+
+def count_sums(terms: Sequence[Term], one: int) -> int:
+    """Return how many slots the terms fill, after the slot ``one``."""
+    return int(max([one, *(t.targets.max() for t in terms if t.targets is not None)])) - one
 
 
 @lru_cache(maxsize=256)
@@ -59,11 +86,8 @@ def lower(
     predictors: tuple[str, ...],
     scalars: tuple[str, ...],
     data: tuple[str, ...],
-) -> tuple[Any, int, Callable[[Mapping[str, np.ndarray]], np.ndarray]]:
-    """Compile a quantity with its derivatives.
-
-    Returns the kernel, its block length, and a function that lays out the data for it.
-    """
+) -> Code:
+    """Compile a quantity with its derivatives."""
     inputs, weight = {name: pt.dscalar(name) for name in names}, pt.dscalar("weight")
     value = likelihood.express(quantity, inputs)
     (value,), in_data, lay_out = separate_data([value], {name: inputs[name] for name in data})
@@ -77,4 +101,4 @@ def lower(
     )
     stored = {0: VALUES} | {2 + k: PREDICTORS + k for k in range(len(predictors))}
     kernel = loop.compile(stored, summed=[1, *range(2 + len(predictors), 2 + len(free))])
-    return kernel, loop.block, lay_out
+    return Code(kernel, loop.block, ([*free, *in_data], value), lay_out)

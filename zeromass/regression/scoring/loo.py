@@ -1,103 +1,27 @@
 """Leave-one-out and k-fold cross-validation of a fit."""
 
-import warnings
-from collections.abc import Iterable
-from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import logsumexp
 
-from zeromass.comparison.loo import psis_loo, relative_efficiency
-from zeromass.comparison.scores import KFold, LeaveOneOut, Observations, by_unit, good_k, totals
-from zeromass.errors import FitWarning, ModelError, check_count, listing
+from zeromass.comparison.loo import Estimates, log_mean_exp, psis_loo, relative_efficiency
+from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, good_k, totals
+from zeromass.errors import ModelError, check_count, listing
 from zeromass.regression.posterior import Draws
-from zeromass.regression.sampling import SamplerSettings, sample
 from zeromass.regression.scoring.plan import Plan
-from zeromass.regression.specification import Specification
+from zeromass.regression.scoring.refits import Refitter
+from zeromass.regression.scoring.units import Units, affordable, observations
 
-# Row evaluations to spend on integrals, and the fewest draws to which that may thin the posterior.
-_BUDGET, _FEWEST_THINNED = 600_000_000, 400
 _FEWEST_DRAWS = 100
-_MOST_LEVERAGE = 0.7
-
-
-@dataclass(frozen=True)
-class Units:
-    """What is held out: single copies of rows, or whole groups.
-
-    Attributes
-    ----------
-    of_row
-        Each fitted row's unit.
-    reported
-        The unit behind each score in the result. Copies of a row share one.
-    """
-
-    labels: pd.Index
-    of_row: np.ndarray
-    removed: np.ndarray
-    reported: np.ndarray
-
-    @classmethod
-    def of(cls, spec: Specification, leave_out: str | None) -> "Units":
-        """Return the groups of a column, or else the rows."""
-        if leave_out is None:
-            count = len(spec.rows)
-            labels = spec.index.to_flat_index().rename("row")
-            return cls(labels, np.arange(count), np.ones(count), spec.copies())
-        labels, codes = spec.grouping("leave_out", leave_out)
-        if len(labels) < 2:
-            raise ModelError(f"leave_out={leave_out!r} has one level, which would leave no data.")
-        return cls(labels, codes, spec.rows.repeats, np.arange(len(labels)))
-
-    def decisive(self, spec: Specification) -> np.ndarray:
-        """Say which units hold most of what the data know of some coefficient, such as a level's.
-
-        Their importance weights have a tail with k near their leverage, which the k that is
-        estimated from the draws can miss.
-        """
-        found = np.zeros(len(self.labels), bool)
-        for name, part in spec.design.parts.items():
-            columns = spec.rows.parts[name].matrix @ part.scaling.working_to_raw
-            root = np.linalg.cholesky(np.linalg.inv((columns.T * spec.rows.repeats) @ columns))
-            whitened = columns @ root * np.sqrt(self.removed)[:, None]
-            totals = np.bincount(self.of_row, np.einsum("ij,ij->i", whitened, whitened))
-            for unit in np.flatnonzero(totals > _MOST_LEVERAGE):
-                found[unit] |= (
-                    np.linalg.norm(whitened[self.of_row == unit], 2) ** 2 > _MOST_LEVERAGE
-                )
-        return found
-
-    def plan(self, draws: Draws, refitted: bool = False) -> Plan:
-        """Return the plan that scores them."""
-        return Plan.make(draws, draws.spec.rows, self.of_row, self.removed, refitted)
-
-
-def observations(spec: Specification, leave_out: str | None) -> Observations:
-    """Return what the model's scores are scores of."""
-    copies = spec.copies()
-    unit = np.arange(len(copies)) if leave_out is None else Units.of(spec, leave_out).of_row[copies]
-    return Observations(spec.rows.y[copies], spec.measure, unit)
-
-
-def affordable(draws: Draws, plan: Plan) -> Draws:
-    """Return as many of the draws as the integrals' budget allows."""
-    return (
-        draws.thin(max(_FEWEST_THINNED, _BUDGET // plan.evaluations)) if plan.dimensions else draws
-    )
+# Fitting a tail takes most of a millisecond, so past this many units it is done only where needed.
+_MOST_SMOOTHED = 1000
 
 
 def leave_one_out(
-    draws: Draws,
-    posterior: xr.Dataset,
-    leave_out: str | None,
-    max_refits: int,
-    executor: Executor | None,
+    draws: Draws, idata: xr.DataTree, leave_out: str | None, max_refits: int, refitter: Refitter
 ) -> LeaveOneOut:
     """Score by importance sampling, and refit the units for which that can't be trusted."""
     check_count("max_refits", max_refits, least=0)
@@ -112,12 +36,20 @@ def leave_one_out(
         same, first = spec.rows.distinct()
         plan = Plan.make(draws, spec.rows.take(first), np.arange(len(first)), np.ones(len(first)))
     thinned = affordable(draws, plan)
-    efficiency = relative_efficiency(posterior)
-    if len(thinned) < len(draws):
-        efficiency = min(1.0, efficiency * len(draws) / len(thinned))
+    posterior, facts = idata["posterior"].to_dataset(), sampler_facts(idata)
+    # Resampling repeats draws in no order, which ArviZ's sample size can't see.
+    ess = facts.get("importance_ess") or relative_efficiency(posterior) * len(draws)
+    efficiency = ess / len(draws) if len(thinned) == len(draws) else min(1.0, ess / len(thinned))
+    copies = np.bincount(same[units.reported]).astype(float)
+
+    def estimate(block: np.ndarray, of_y: np.ndarray, fitted: np.ndarray) -> Estimates:
+        return psis_loo(of_y, fitted, copies[block], efficiency, len(first) > _MOST_SMOOTHED)
+
     scores, distrusted = np.empty((3, len(first))), np.zeros(len(first), bool)
-    for block, of_y, fitted, distrusted[block] in plan.scores(thinned):
-        scores[:, block] = psis_loo(of_y, fitted, efficiency)
+    pulls = np.zeros(len(thinned))
+    for block, found, doubts in plan.scores(thinned, estimate, "Scoring" * refitter.progress):
+        scores[:, block], distrusted[block] = found.by_unit, doubts
+        pulls += found.by_draw
     elpd, in_sample, pareto_k = scores
     # Leverage means nothing where tight priors leave the draws no room to learn from a unit.
     distrusted |= units.decisive(spec)[first] & (in_sample - elpd > 1e-6)
@@ -129,7 +61,7 @@ def leave_one_out(
             f"Use fit.kfold(leave_out={leave_out!r}), or raise max_refits to refit each of them."
         )
     folds = [first[[unit]] for unit in doubted]
-    elpd[doubted], sound = _cross_validate(spec, units, folds, posterior.attrs["seed"], executor)
+    elpd[doubted], sound = refitter.scores(spec, units, folds, posterior.attrs["seed"])
     pareto_k[doubted] = 0
     elpd, in_sample, pareto_k = scores[:, same[units.reported]]
     labels = units.labels[units.reported]
@@ -141,12 +73,12 @@ def leave_one_out(
         p_loo_i=by_unit(in_sample - elpd, labels),
         observations=observations(spec, leave_out),
         refitted=units.labels[first[doubted]].tolist(),
+        mcse=float(np.sqrt(pulls @ pulls / efficiency)),
+        n_available=len(draws),
     )
 
 
-def k_fold(
-    draws: Draws, k: int, leave_out: str | None, seed: int, executor: Executor | None
-) -> KFold:
+def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Refitter) -> KFold:
     """Refit without each of k random sets of units, and score each unit given the rest."""
     check_count("k", k, least=2)
     spec = draws.spec
@@ -159,10 +91,11 @@ def k_fold(
     shuffled = np.random.default_rng(seed).permutation(pd.unique(units.of_row))
     folds = [np.sort(fold) for fold in np.array_split(shuffled, min(k, len(shuffled)))]
     elpd, in_sample = np.empty((2, len(shuffled)))
-    elpd[np.concatenate(folds)], sound = _cross_validate(spec, units, folds, seed, executor)
+    elpd[np.concatenate(folds)], sound = refitter.scores(spec, units, folds, seed)
     plan = units.plan(draws, refitted=True)
-    for block, of_y, _, _ in plan.scores(affordable(draws, plan)):
-        in_sample[block] = logsumexp(of_y, axis=0, b=1 / len(of_y))
+    averages = plan.scores(affordable(draws, plan), lambda _, of_y, fitted: log_mean_exp(of_y))
+    for block, average, _ in averages:
+        in_sample[block] = average
     return KFold(
         **totals(elpd, in_sample - elpd, units.labels, len(draws)),
         warning=not sound,
@@ -173,37 +106,6 @@ def k_fold(
     )
 
 
-def _cross_validate(
-    spec: Specification, units: Units, folds: list[np.ndarray], seed: int, executor: Executor | None
-) -> tuple[np.ndarray, bool]:
-    """Return the scores of the folds' units in turn, and whether every refit can be trusted."""
-    run: Any = map if executor is None else executor.map
-    seeds = np.random.default_rng([seed, 3]).integers(2**31, size=len(folds)).tolist()
-    results: Iterable[tuple[np.ndarray, str]] = run(
-        partial(refit_scores, spec, units), folds, seeds
-    )
-    scores, problems = list(zip(*results, strict=True)) or ((), ())
-    if trouble := [problem for problem in problems if problem]:
-        message = f"The scores of {len(trouble)} of {len(folds)} refits are doubtful. {trouble[0]}"
-        warnings.warn(message, FitWarning, stacklevel=5)
-    return np.concatenate([[], *scores]), not trouble
-
-
-def refit_scores(
-    spec: Specification, units: Units, held: np.ndarray, seed: int, draws: int = 1000
-) -> tuple[np.ndarray, str]:
-    """Fit without some units. Return their scores, and any reason to distrust those.
-
-    The design and the priors stay as they were, so a level with no rows left has its prior.
-    """
-    repeats = spec.rows.repeats - units.removed * np.isin(units.of_row, held)
-    training = replace(spec, rows=replace(spec.rows, repeats=repeats).take(repeats > 0))
-    groups, diagnostics = sample(training, SamplerSettings(draws, 4, seed, progress=False))
-    refit = Draws.of(spec, groups["posterior"])
-    plan = units.plan(refit, refitted=True).alone(held)
-    scores, problems = np.empty(plan.n_units), list(diagnostics.problems)
-    for block, of_y, _, distrusted in plan.scores(affordable(refit, plan)):
-        scores[block] = logsumexp(of_y, axis=0, b=1 / len(of_y))
-        if distrusted[block < len(held)].any():
-            problems.append("An integral over a held-out group's effects did not converge.")
-    return scores[: len(held)], " ".join(problems[:1])
+def sampler_facts(idata: xr.DataTree) -> dict[str, Any]:
+    """Return what the sampler recorded of its run."""
+    return idata["sample_stats"].attrs if "sample_stats" in idata else {}

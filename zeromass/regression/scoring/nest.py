@@ -74,6 +74,9 @@ class Nest:
         for level, own in zip(levels, codes, strict=True):
             below = self._tiers[-1] if self._tiers else None
             self._tiers.append(_Tier(level, own[order], self._unit, below))
+        # Units of one whole row each need no sums, only their own order.
+        alone = not levels and unit.max() + 1 == len(unit) and np.all(removed == 1)
+        self._row_of_unit = np.argsort(self._unit) if alone else None
         self._to_units = summing(self._unit[self._tiers[-1].piece_row] if levels else self._unit)
 
     def scores(self, draws: Draws, of: str = "y", instead: str | None = None) -> np.ndarray:
@@ -91,7 +94,10 @@ class Nest:
             self._draws = draws.take(chunk)
             self._reach = {group: self._draws.reach(self._rows, group) for group in integrated}
             inputs = self._draws.inputs(self._rows, without=integrated)
-            result[chunk] = self._evaluate(len(self._tiers), inputs)[1] @ self._to_units
+            if self._row_of_unit is None:
+                result[chunk] = self._evaluate(len(self._tiers), inputs)[1] @ self._to_units
+            else:
+                np.take(self._of_rows(inputs)[1], self._row_of_unit, 1, result[chunk], "clip")
         return result
 
     @property
@@ -105,12 +111,19 @@ class Nest:
                 np.maximum.at(errors, self._unit[tier.piece_row], by_piece)
         return errors
 
+    def _of_rows(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log-likelihood of one copy of each row, and its share of a score."""
+        values = np.fmax(self._draws.log_likelihood(inputs, self._of), _FLOOR)
+        if self._instead:
+            return values, values - np.fmax(
+                self._draws.log_likelihood(inputs, self._instead), _FLOOR
+            )
+        return values, values
+
     def _evaluate(self, depth: int, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Return each group's log-likelihood, and each piece's share of it."""
         if depth == 0:
-            values = share = np.fmax(self._draws.log_likelihood(inputs, self._of), _FLOOR)
-            if self._instead:
-                share = values - np.fmax(self._draws.log_likelihood(inputs, self._instead), _FLOOR)
+            values, share = self._of_rows(inputs)
             return values * self._rows.repeats, share * self._removed
         tier = self._tiers[depth - 1]
 

@@ -1,6 +1,6 @@
 """Which effects to integrate out for a set of held-out units, and the scores that follow."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from zeromass.comparison.quadrature import UNTRUSTED_ERROR
 from zeromass.design.groups import lies_within
 from zeromass.design.rows import BLOCK_VALUES, Rows, number_distinct, summing
+from zeromass.parallel import in_threads
 from zeromass.regression.posterior import Draws
 from zeromass.regression.scoring.nest import Level, Nest
 
@@ -94,25 +95,39 @@ class Plan:
         block = (np.cumsum(np.bincount(linked)) // size)[linked]
         return list(pd.Series(block).groupby(block).indices.values())
 
-    def nests(self, n_draws: int) -> Iterator[tuple[np.ndarray, Nest]]:
-        """Yield blocks of units, each with what scores it."""
-        for block in self._row_blocks(n_draws):
+    def over_nests[T](
+        self, function: Callable[[np.ndarray, Nest], T], n_draws: int, label: str | None = None
+    ) -> Iterable[T]:
+        """Apply a function to each block of units and what scores it, in threads."""
+
+        def apply(block: np.ndarray) -> T:
             units, local = np.unique(self.unit[block], return_inverse=True)
             codes = [partition[block] for partition in self.partitions]
-            yield units, Nest(self.rows.take(block), local, self.removed[block], self.levels, codes)
+            rows = self.rows.take(block)
+            return function(units, Nest(rows, local, self.removed[block], self.levels, codes))
 
-    def scores(
-        self, draws: Draws
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield units, their log probabilities by (draw, unit), and whether to distrust them.
+        return in_threads(apply, self._row_blocks(n_draws), label)
 
-        The probabilities come twice: of y, and of all that was fitted, which may be more.
+    def scores[T](
+        self,
+        draws: Draws,
+        reduce: Callable[[np.ndarray, np.ndarray, np.ndarray], T],
+        label: str | None = None,
+    ) -> Iterable[tuple[np.ndarray, T, np.ndarray]]:
+        """Return blocks of units, what ``reduce`` makes of them, and whether to distrust them.
+
+        It gets the units, and their log probabilities by (draw, unit) twice: of y, and of all
+        that was fitted, which may be more.
         """
         draws = draws.sized_for(self.evaluations)
-        for units, nest in self.nests(len(draws)):
+
+        def score(units: np.ndarray, nest: Nest) -> tuple[np.ndarray, T, np.ndarray]:
             of_y = nest.scores(draws)
             fitted = nest.scores(draws, "joint") if draws.spec.design.roles.observed else of_y
-            yield units, of_y, fitted, self.doubtful[units] | (nest.errors > UNTRUSTED_ERROR)
+            distrusted = self.doubtful[units] | (nest.errors > UNTRUSTED_ERROR)
+            return units, reduce(units, of_y, fitted), distrusted
+
+        return self.over_nests(score, len(draws), label)
 
     def alone(self, units: np.ndarray) -> "Plan":
         """Return a plan that scores each of these units given none of the others.

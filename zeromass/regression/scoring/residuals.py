@@ -5,7 +5,8 @@ import pandas as pd
 from scipy.special import ndtri
 
 from zeromass.regression.posterior import Draws
-from zeromass.regression.scoring.loo import Units
+from zeromass.regression.scoring.nest import Nest
+from zeromass.regression.scoring.units import Units
 
 _BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 2_000_000, 100, 1000
 
@@ -15,17 +16,21 @@ def loo_residuals(draws: Draws, seed: int) -> pd.DataFrame:
     spec, units = draws.spec, Units.of(draws.spec, None)
     plan = units.plan(draws)
     draws = draws.thin(int(np.clip(_BUDGET // plan.evaluations, _FEWEST_DRAWS, _MOST_DRAWS)))
-    above, at = np.empty((2, plan.n_units))
-    for block, nest in plan.nests(len(draws)):
-        sized = draws.sized_for(plan.evaluations)
+    sized = draws.sized_for(plan.evaluations)
+
+    def chances(block: np.ndarray, nest: Nest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         of_y, over_survival = nest.scores(sized), nest.scores(sized, instead="survival")
         fitted = nest.scores(sized, "joint") if spec.design.roles.observed else of_y
         weights = np.exp(fitted.min(axis=0) - fitted)
         # Truncated importance sampling (Ionides 2008): only outliers have heavy weights, and
         # their transform is near 0 or 1 in any case.
         weights = np.minimum(weights, np.sqrt(len(weights)) * weights.mean(axis=0))
-        above[block] = np.average(np.exp(of_y - over_survival), axis=0, weights=weights)
-        at[block] = np.average(np.exp(np.minimum(of_y, 0)), axis=0, weights=weights)
+        above = np.average(np.exp(of_y - over_survival), axis=0, weights=weights)
+        return block, above, np.average(np.exp(np.minimum(of_y, 0)), axis=0, weights=weights)
+
+    above, at = np.empty((2, plan.n_units))
+    for block, *found in plan.over_nests(chances, len(draws)):
+        above[block], at[block] = found
     at *= (spec.rows.y == 0) | spec.is_discrete
     row = units.reported
     beyond = np.clip(

@@ -1,0 +1,107 @@
+"""The JAX lowering against the reference tables, and against the numba one."""
+
+import jax
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose
+from pymc.sampling.jax import get_jaxified_graph
+
+import zeromass as zm
+from tests.distributions.test_accuracy import assert_reference_density, assert_reference_tails
+from tests.distributions.test_tweedie import assert_same_posterior
+from tests.helpers import sampler_target
+from zeromass.regression import settings
+from zeromass.regression.sampler import tables
+from zeromass.regression.sampler.curvature import fit_coordinates
+from zeromass.regression.sampler.jax_target import jax_log_posterior
+
+
+def symbolic(function):
+    y, *parameters = inputs = [pt.dvector() for _ in range(4)]
+    return inputs, function(zm.Tweedie.dist(*parameters), y)
+
+
+def density_with_jax_gradients(y, *parameters):
+    inputs, logp = symbolic(pm.logp)
+    function = get_jaxified_graph(inputs, [logp])
+    value, pull = jax.vjp(lambda *free: function(y, *free)[0], *parameters)
+    return [np.asarray(item) for item in (value, *pull(np.ones(len(y))))]
+
+
+def density_with_pytensor_gradients(*values):
+    inputs, logp = symbolic(pm.logp)
+    outputs = [logp, *pt.grad(logp.sum(), inputs[1:])]
+    return [np.asarray(item) for item in pytensor.function(inputs, outputs, mode="JAX")(*values)]
+
+
+@pytest.mark.parametrize("interface", [density_with_jax_gradients, density_with_pytensor_gradients])
+def test_density_and_gradients_on_every_reference_row(interface):
+    assert_reference_density(interface)
+
+
+def test_tails_on_every_reference_row():
+    inputs, tails = symbolic(lambda law, y: [pm.logcdf(law, y), pm.logccdf(law, y)])
+    assert_reference_tails(pytensor.function(inputs, tails, mode="JAX"))
+
+
+def test_impossible_values_and_invalid_parameters():
+    from zeromass.distributions.jax_backend.density import log_density
+
+    rows = np.array(
+        [[-1, 1, 1, 1.5], [np.inf, 1, 1, 1.5], [1, 0, 1, 1.5], [1, 1, 1, 2], [np.nan, 1, 1, 1.5]]
+    )
+    value, *slopes = log_density(*rows.T)
+    np.testing.assert_array_equal(value, [-np.inf, -np.inf, np.nan, np.nan, np.nan])
+    assert not np.any(np.array(slopes))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"exposure": "t", "dispersion": "~ x", "zeros": zm.GroupState(group="h")},
+        {"family": "gamma", "zeros": zm.Hurdle(), "detection_limit": 1e-3},
+    ],
+    ids=["state", "limit"],
+)
+def test_the_target_is_the_same_on_both_backends(frame, arguments, monkeypatch):
+    monkeypatch.setattr(tables, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(tables, "_WORTHWHILE", 2)
+    data = frame.assign(h=frame.index // 2, y=frame["y"].where(frame["y"] > 1e-3, 0))
+    target = sampler_target(zm.Model("y ~ x + f + (1 | g)", data, **arguments))
+    coordinates = fit_coordinates(target)
+    point = np.random.default_rng(0).normal(size=len(target.start))
+    value, gradient = jax.jit(jax.value_and_grad(jax_log_posterior(target, coordinates)))(point)
+    assert value == pytest.approx(coordinates(point)[0], abs=1e-7)
+    assert_allclose(gradient, coordinates(point)[1], atol=1e-7)
+
+
+def test_a_model_fits_under_numpyro(frame, tmp_path):
+    model = zm.Model("y ~ x + f", frame)
+    fit = model.fit(500, seed=1, progress=False, nuts_sampler="numpyro")
+    assert_same_posterior(fit.idata, model.fit(seed=1, progress=False).idata, None)
+    fit.save(tmp_path / "fit.nc")
+    assert zm.load(tmp_path / "fit.nc").diagnostics.ok
+
+
+def test_a_hand_written_model_samples_under_numpyro(frame):
+    with pm.Model():
+        mu, phi = pm.LogNormal("mu"), pm.LogNormal("phi")
+        zm.Tweedie("y", mu, phi, pm.Uniform("p", 1.05, 1.95), observed=frame["y"])
+        options = {"tune": 300, "chains": 2, "random_seed": 1, "progressbar": False}
+        assert_same_posterior(
+            pm.sample(nuts_sampler="numpyro", **options), pm.sample(**options), None
+        )
+
+
+def test_bad_requests_name_their_remedy(frame, monkeypatch):
+    model = zm.Model("y ~ x", frame)
+    with pytest.raises(zm.ModelError, match="nutpie"):
+        model.fit(nuts_sampler="stan")
+    with pytest.raises(zm.ModelError, match="cores= is an option of nutpie"):
+        model.fit(nuts_sampler="numpyro", cores=2)
+    monkeypatch.setattr(settings, "find_spec", lambda name: None)
+    with pytest.raises(zm.ModelError, match=r"\[jax\]"):
+        model.fit(nuts_sampler="numpyro")

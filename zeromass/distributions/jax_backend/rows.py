@@ -1,0 +1,74 @@
+"""Lower ``TweedieRows``. The density runs on JAX's device, and the rest calls the CPU kernel."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import pytensor.tensor as pt
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from pytensor.graph import FunctionGraph, Variable
+from pytensor.graph.rewriting.basic import MergeOptimizer
+from pytensor.link.jax.dispatch import jax_funcify
+
+from zeromass.distributions.jax_backend.density import log_density
+from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS, WITH_GRADIENT
+from zeromass.distributions.ops import TweedieRows, tweedie_rows
+
+
+def jax_function(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[..., Any]:
+    """Return a graph as a JAX function, exactly as it is written."""
+    graph = FunctionGraph(list(inputs), list(outputs))
+    MergeOptimizer().rewrite(graph)  # A gradient repeats the kernel call of its value.
+    return jax_funcify(graph)
+
+
+def _evaluate(name: str, inputs: Sequence[Array]) -> Sequence[Array]:
+    function = ROW_FUNCTIONS[name]
+    if name.startswith("logpdf"):
+        return tuple(log_density(*inputs)[: function.n_outputs])
+    shapes = (jax.ShapeDtypeStruct(inputs[0].shape, jnp.float64),) * function.n_outputs
+
+    def on_host(*arrays: Any) -> tuple[Any, ...]:
+        return tuple(function(*arrays))
+
+    return jax.pure_callback(on_host, shapes, *inputs, vmap_method="broadcast_all")
+
+
+@cache
+def _with_slopes(name: str, varying: tuple[bool, ...]) -> Callable[..., Any]:
+    """Return the value and the Op's own derivatives, so that JAX differentiates no loop."""
+    inputs = [pt.dvector() for _ in varying]
+    value = tweedie_rows(name, *inputs)
+    free = [item for item, varies in zip(inputs, varying, strict=True) if varies]
+    return jax_function(
+        inputs, [value, *pt.grad(None, free, known_grads={value: pt.ones_like(value)})]
+    )
+
+
+@jax_funcify.register(TweedieRows)
+def _to_jax(op: TweedieRows, **kwargs: Any) -> Callable[..., Any]:
+    name = op.function
+
+    @jax.custom_jvp
+    def rows(*inputs: Array) -> Sequence[Array]:
+        return _evaluate(name, inputs)
+
+    def push_forward(inputs: Sequence[Array], tangents: Sequence[Any]) -> Any:
+        varying = tuple(not isinstance(tangent, SymbolicZero) for tangent in tangents)
+        value, *slopes = _with_slopes(name.removesuffix(WITH_GRADIENT), varying)(*inputs)
+        moves = [tangent for tangent, varies in zip(tangents, varying, strict=True) if varies]
+        change = sum(slope * move for slope, move in zip(slopes, moves, strict=True))
+        others = _evaluate(name, inputs)[1:]  # There are no second derivatives.
+        return (value, *others), (change, *(jnp.full_like(item, jnp.nan) for item in others))
+
+    rows.defjvp(push_forward, symbolic_zeros=True)
+
+    def tweedie(*inputs: Any) -> Any:
+        arrays = jnp.broadcast_arrays(*(jnp.asarray(item, jnp.float64) for item in inputs))
+        results = [item.reshape(arrays[0].shape) for item in rows(*map(jnp.ravel, arrays))]
+        return results if len(results) > 1 else results[0]
+
+    return tweedie

@@ -1,0 +1,70 @@
+"""Work on blocks in threads, with a progress bar."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from functools import cache
+from typing import Any
+
+import numba
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+# Each thread holds a block's arrays, so this also bounds the memory.
+_MOST_THREADS = 8
+_QUIET_SECONDS = 2
+
+_blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), 0
+_libraries = cache(ThreadpoolController)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS from contending with our own threads, until the last caller has left."""
+    global _blas_users
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()
+
+
+def shown[T](items: Iterable[T], label: str | None, total: int) -> Iterable[T]:
+    """Show a bar under a label, once the items have taken a while. None shows nothing."""
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+    return tqdm(
+        items, label, total, False, disable=not label, delay=_QUIET_SECONDS, bar_format=layout
+    )
+
+
+def in_threads[T](
+    function: Callable[[Any], T],
+    items: Iterable[Any],
+    label: str | None = None,
+    threads: int | None = None,
+) -> Iterable[T]:
+    """Return the results in order, working only a little ahead of whoever reads them."""
+    items = list(items)
+    count = min(len(items), threads or min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS))
+    results = _ahead(function, items, count) if count > 1 else map(function, items)
+    return shown(results, label, len(items))
+
+
+def _ahead[T](function: Callable[[Any], T], items: list[Any], threads: int) -> Iterator[T]:
+    pending: deque[Future[T]] = deque()
+    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(copy_context().run, function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

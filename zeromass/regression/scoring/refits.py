@@ -1,0 +1,80 @@
+"""Score held-out units by fitting without them, here or on an executor."""
+
+import warnings
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from zeromass.comparison.loo import log_mean_exp
+from zeromass.errors import FitWarning, ModelError
+from zeromass.parallel import shown
+from zeromass.regression.posterior import Draws
+from zeromass.regression.sampling import sample
+from zeromass.regression.scoring.units import Units, affordable
+from zeromass.regression.settings import SamplerSettings
+from zeromass.regression.specification import Specification
+
+# From this many rows on, importance sampling usually holds, and it checks whether it does.
+_LAPLACE_FROM = 50_000
+
+
+@dataclass(frozen=True)
+class Refitter:
+    """Where and how to refit. ``method`` is that of the fit itself."""
+
+    executor: Executor | None
+    method: str
+    progress: bool
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.executor, Executor | None):
+            raise ModelError(
+                f"executor= takes a concurrent.futures.Executor, not a "
+                f"{type(self.executor).__name__}. For Dask, pass client.get_executor()."
+            )
+
+    def scores(
+        self, spec: Specification, units: Units, folds: list[np.ndarray], seed: int
+    ) -> tuple[np.ndarray, bool]:
+        """Return the scores of the folds' units in turn, and whether every refit can be trusted."""
+        run: Any = map if self.executor is None else self.executor.map
+        seeds = np.random.default_rng([seed, 3]).integers(2**31, size=len(folds)).tolist()
+        method = "laplace" if len(spec.rows) >= _LAPLACE_FROM else self.method
+        # Workers get the model's arrays, and none of the frame's other columns.
+        task = partial(refit_scores, replace(spec, frame=pd.DataFrame()), units, method=method)
+        results = shown(run(task, folds, seeds), "Refitting" * self.progress, len(folds))
+        scores, problems = list(zip(*results, strict=True)) or ((), ())
+        if trouble := [problem for problem in problems if problem]:
+            message = f"The scores of {len(trouble)} of {len(folds)} refits are doubtful."
+            warnings.warn(f"{message} {trouble[0]}", FitWarning, stacklevel=4)
+        return np.concatenate([[], *scores]), not trouble
+
+
+def refit_scores(
+    spec: Specification,
+    units: Units,
+    held: np.ndarray,
+    seed: int,
+    draws: int = 1000,
+    method: str = "nuts",
+) -> tuple[np.ndarray, str]:
+    """Fit without some units. Return their scores, and any reason to distrust those.
+
+    The design and the priors stay as they were, so a level with no rows left has its prior.
+    """
+    repeats = spec.rows.repeats - units.removed * np.isin(units.of_row, held)
+    training = replace(spec, rows=replace(spec.rows, repeats=repeats).take(repeats > 0))
+    groups, diagnostics = sample(training, SamplerSettings(draws, 4, seed, False, method))
+    refit = Draws.of(spec, groups["posterior"])
+    plan = units.plan(refit, refitted=True).alone(held)
+    scores, problems = np.empty(plan.n_units), list(diagnostics.problems)
+    averages = plan.scores(affordable(refit, plan), lambda _, of_y, fitted: log_mean_exp(of_y))
+    for block, average, distrusted in averages:
+        scores[block] = average
+        if distrusted[block < len(held)].any():
+            problems.append("An integral over a held-out group's effects did not converge.")
+    return scores[: len(held)], " ".join(problems[:1])
