@@ -294,7 +294,7 @@ def table(results: Mapping[str, tuple[pd.DataFrame, pd.Series]], band: Band) -> 
 
 def figure(results: Mapping[str, tuple[pd.DataFrame, pd.Series]], band: Band) -> Figure:
     """Draw each quantity's ECDF minus the uniform one, with the band."""
-    drawing = Figure(figsize=(13, 8), layout="constrained")
+    drawing = Figure(figsize=(12, 9), layout="constrained")
     panels = drawing.subplots(-(-len(results) // 3), 3, sharex=True).flat
     for axes, (name, (ranks, _)) in zip(panels, results.items(), strict=False):
         limits = (limit / len(ranks) - UNIFORM for limit in (band.lower, band.upper))
@@ -304,7 +304,7 @@ def figure(results: Mapping[str, tuple[pd.DataFrame, pd.Series]], band: Band) ->
             axes.plot(UNIFORM, cumulative(values) / len(ranks) - UNIFORM, lw=width, label=column)
         axes.set_title(name)
         axes.legend(
-            loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=3, fontsize=8, frameon=False
+            loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=2, fontsize=8, frameon=False
         )
     drawing.supxlabel("Fractional rank of the true value. Thick lines leave the band.")
     drawing.supylabel("ECDF minus uniform")
