@@ -6,13 +6,24 @@ PYTHON ?= $(shell for python in $(CANDIDATES); do \
 	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
 	&& echo "$$python" && break; done)
 
-.PHONY: demo test lint peers clean
+.PHONY: demo test test-slow lint docs calibration peers clean
 
 demo: .venv/installed
 	$(BIN)/python -m models.rainfall
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile -m "not collection and not extras"
+
+# The optional extras, the notebooks, and the worked models from end to end.
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "collection or extras"
+
+calibration: .venv/installed
+	$(BIN)/python -m benchmarks.calibration
+
+# ruff, on the path, formats the signatures.
+docs: .venv/installed-dev
+	PATH="$(BIN):$$PATH" mkdocs build --strict
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -42,3 +53,5 @@ peers: | $(BIN)/python
 	-$(BIN)/python -m venv .peers/bambi && .peers/bambi/bin/pip install --quiet bambi nutpie "numba>=0.68"
 	-Rscript -e 'library(glmmTMB)' 2>/dev/null || test -d .peers/r \
 		|| micromamba create --yes --quiet --prefix .peers/r --channel conda-forge r-glmmtmb
+	-test -d .peers/r-tweedie \
+		|| micromamba create --yes --quiet --prefix .peers/r-tweedie --channel conda-forge r-tweedie r-cplm

@@ -4,9 +4,8 @@ import argparse
 import sys
 import warnings
 from collections.abc import Mapping
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from pytensor.tensor import TensorVariable
 from scipy import stats
 
 import zeromass as zm
+from benchmarks.workers import add_worker_options, workers
 
 GROUPS, SIZE = 20, 5
 G = np.repeat(np.arange(GROUPS), SIZE)
@@ -183,6 +183,8 @@ def _thinned(posterior: xr.DataTree, truth: Values, thinning: int) -> list[dict[
 
 def replicate(name: str, index: int) -> tuple[dict[str, int], dict[str, int]]:
     """Return one replicate's rank of each quantity, and counts of what went amiss."""
+    for category in (zm.FitWarning, zm.PriorWarning):  # The table counts these.
+        warnings.simplefilter("ignore", category)
     case = CASES[name]
     rng = np.random.default_rng([case.stream, index])
     priors = {key: getattr(zm.priors, kind)(*given) for key, (kind, *given) in case.priors.items()}
@@ -311,28 +313,18 @@ def figure(results: Mapping[str, tuple[pd.DataFrame, pd.Series]], band: Band) ->
     return drawing
 
 
-def _quieten() -> None:
-    """Silence a worker's warnings about fits, which the table counts."""
-    for category in (zm.FitWarning, zm.PriorWarning):
-        warnings.simplefilter("ignore", category)
-
-
 def main() -> None:
     """Run the study, and fail unless the sound models pass and the broken one does not."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=200, help="data sets for each model")
-    parser.add_argument("--workers", type=int, help="processes; by default one for each core")
+    add_worker_options(parser)
     parser.add_argument("--figure", type=Path, default=Path("output/calibration.png"))
     options = parser.parse_args()
     if options.replicates < 1 or (options.workers is not None and options.workers < 1):
         parser.error("--replicates and --workers must be at least 1.")
     options.figure.parent.mkdir(parents=True, exist_ok=True)
-    # Forking is unsafe once numba or nutpie has started threads.
-    pool = ProcessPoolExecutor(options.workers, get_context("spawn"), _quieten)
-    try:
-        results = study(pool, options.replicates)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with workers(options) as executor:
+        results = study(executor, options.replicates)
     tests = sum(ranks.shape[1] for name, (ranks, _) in results.items() if CASES[name].sound)
     band = Band.simultaneous(options.replicates, tests)
     print(table(results, band))

@@ -4,16 +4,18 @@ Each refit drops the unit's rows. Its score is a plain Monte Carlo average of Sc
 probabilities, with the effects of held-out groups drawn from their fitted distribution.
 """
 
+import argparse
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Executor
 from itertools import product
-from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
 from scipy import special, stats
 
 import zeromass as zm
+from benchmarks.workers import add_worker_options, workers
 
 MECHANISMS = {
     "hurdle": zm.Hurdle("~ mined"),
@@ -117,13 +119,21 @@ def compare_with_refits(mechanism: str, leave_out: str | None) -> str:
     )
 
 
+def study(executor: Executor) -> Iterator[str]:
+    """Return the table's line for each mechanism and unit."""
+    cases = product(reversed(MECHANISMS), (None, "site_spp"))
+    return executor.map(compare_with_refits, *zip(*cases, strict=True))
+
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_worker_options(parser)
+    options = parser.parse_args()
     print(
         "| Mechanism | Left out | Refitted by `loo` | Worst k | Mean error | Largest | Mean beyond "
         "noise | Largest beyond noise |"
     )
     print("|---" * 8 + "|")
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        cases = product(reversed(MECHANISMS), (None, "site_spp"))
-        for line in pool.map(compare_with_refits, *zip(*cases, strict=True)):
+    with workers(options) as executor:
+        for line in study(executor):
             print(line, flush=True)

@@ -3,9 +3,9 @@
 import argparse
 import warnings
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Executor
 from functools import partial
-from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.special import expit
 
 import zeromass as zm
+from benchmarks.workers import add_worker_options, workers
 
 GROUPS, SIZE = 160, 4
 COUNT_MODELS: dict[str, dict[str, Any]] = {
@@ -63,27 +64,29 @@ def trial(truth: str, seed: int) -> tuple[dict[str, bool], str, bool]:
     )
 
 
+def study(executor: Executor, count: int) -> Iterator[str]:
+    """Yield the lines of the table."""
+    yield f"| Truth | Fails its check, of {count} | Ranked first | Ranked first clearly |"
+    yield "|---|---|---|---|"
+    for truth in (*COUNT_MODELS, *AMOUNT_MODELS):
+        results = list(executor.map(partial(trial, truth), range(count)))
+        tallies = (
+            {name: sum(failed[name] for failed, _, _ in results) for name in sorted(results[0][0])},
+            Counter(best for _, best, _ in results),
+            Counter(best for _, best, clear in results if clear),
+        )
+        cells = (
+            ", ".join(f"**{k} {v}**" if k == truth else f"{k} {v}" for k, v in tally.items())
+            for tally in tallies
+        )
+        yield (f"| {truth} | {' | '.join(cells)} |")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=50)
-    count = parser.parse_args().replicates
-    print(
-        f"| Truth | Fails its check, of {count} | Ranked first | Ranked first clearly "
-        "|\n|---|---|---|---|"
-    )
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        for truth in (*COUNT_MODELS, *AMOUNT_MODELS):
-            results = list(pool.map(partial(trial, truth), range(count)))
-            tallies = (
-                {
-                    name: sum(failed[name] for failed, _, _ in results)
-                    for name in sorted(results[0][0])
-                },
-                Counter(best for _, best, _ in results),
-                Counter(best for _, best, clear in results if clear),
-            )
-            cells = (
-                ", ".join(f"**{k} {v}**" if k == truth else f"{k} {v}" for k, v in tally.items())
-                for tally in tallies
-            )
-            print(f"| {truth} | {' | '.join(cells)} |", flush=True)
+    add_worker_options(parser)
+    options = parser.parse_args()
+    with workers(options) as executor:
+        for line in study(executor, options.replicates):
+            print(line, flush=True)

@@ -134,6 +134,20 @@ def test_the_screen_accepts_a_tweedie_and_finds_its_p(p, share):
     assert row["p_lower"] < p < row["p_upper"] < row["p_lower"] + 0.2
 
 
+def test_the_screen_knows_counts_from_amounts_in_whole_units(salamanders):
+    assert "look like counts" in zm.screen(salamanders["count"]).verdict
+    amounts = tweedie.from_zero_fraction(500, 0.4, 1.3).rvs(2000, random_state=0).round()
+    assert "can be reconciled" in zm.screen(amounts).verdict
+
+
+def test_events_out_of_proportion_to_exposure_are_named():
+    rng = np.random.default_rng(0)
+    years = rng.uniform(0.1, 3, 2000)
+    data = {"y": tweedie(1, 3, 1.5).rvs(2000, rng), "years": years}
+    fit = zm.Model("y ~ 1", data, exposure="years").fit(seed=1, progress=False)
+    assert "try adding log(years)" in fit.check(by="exposure").verdict
+
+
 def test_the_screen_calls_for_two_parts():
     rng = np.random.default_rng(0)
     y = tweedie(10, 0.8, 1.5).rvs(2000, rng) * (rng.random(2000) > 0.2)

@@ -47,6 +47,10 @@ def test_splitting(formula, expected):
         ("y ~ I(x + 9**9**9)", "write out"),
         ("y ~ poly(x, 1000000)", "up to 200"),
         ("y ~ (x + t + f)**40", "too many interactions"),
+        ("y ~ x + x^2", r"write I\(x\*\*2\)"),
+        ("y ~ log(t)**2", r"write I\(log\(t\)\*\*2\)"),
+        ("y ~ .", "Name them"),
+        ("y ~ factor(g)", r"write C\("),
         ("y ~ (x", "can't be read"),
     ],
 )
@@ -80,7 +84,7 @@ def test_refusals(frame, formula, message):
 def test_what_people_write_is_encoded_the_same_for_one_new_row(frame, terms):
     spec = zm.Model(f"y ~ {terms}", frame)._spec
     alone = spec.design.encode(frame.iloc[[17]])[0]
-    assert_allclose(alone.columns("mean"), spec.rows.take([17]).columns("mean"), atol=1e-12)
+    assert_allclose([*alone.columns("mean")], [*spec.rows.take([17]).columns("mean")], atol=1e-12)
 
 
 def test_a_smooth_has_no_line_in_it_and_continues_straight(frame):

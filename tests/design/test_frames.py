@@ -52,7 +52,7 @@ def test_untidy_frames_give_the_clean_result(frame, change):
     assert list(untidy.priors.index) == list(clean.priors.index)
     encoded = clean._spec.design.encode(zm.design.frames.as_frame(UNTIDY[change](frame)))[0]
     if change != "text labels":  # Those are other labels, and so new groups.
-        assert_allclose(encoded.columns("mean"), arrays(clean)[:-1], rtol=1e-6)
+        assert_allclose([*encoded.columns("mean")], arrays(clean)[:-1], rtol=1e-6)
 
 
 def test_names_dates_and_booleans(frame):
@@ -182,7 +182,9 @@ def test_an_unseen_level_is_never_the_reference(frame, term):
 
 def test_too_large_a_design_is_refused_at_once():
     data = pd.DataFrame({"y": np.arange(30_000.0), "id": [f"p{i}" for i in range(30_000)]})
-    with pytest.raises(zm.DataError, match=r"30,001 columns and 30,000 rows \(7.2 GB\).*'id'"):
+    with pytest.raises(
+        zm.DataError, match=r"30,001 columns and 30,000 rows \(7.2 GB in full\).*'id'"
+    ):
         zm.Model("y ~ id", data)
 
 

@@ -1,6 +1,7 @@
 """Refits give the same scores wherever they run."""
 
 import os
+import pickle
 import signal
 import threading
 import time
@@ -24,11 +25,17 @@ def local(fit):
     return fit.kfold(4).elpd_i
 
 
+def test_a_model_and_its_fit_can_go_to_a_worker(fit):
+    model, copy = pickle.loads(pickle.dumps((fit.model, fit)))
+    assert model.fit(seed=1, progress=False).summary().equals(copy.summary())
+
+
 def test_threads(fit, local):
     with ThreadPoolExecutor(3) as executor:
         np.testing.assert_array_equal(fit.kfold(4, executor=executor).elpd_i, local)
 
 
+@pytest.mark.extras
 def test_a_dask_cluster_in_which_a_worker_dies(fit, local):
     settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster) as client:

@@ -18,6 +18,8 @@ from zeromass.regression.sampler import tables
 from zeromass.regression.sampler.curvature import fit_coordinates
 from zeromass.regression.sampler.jax_target import jax_log_posterior
 
+pytestmark = pytest.mark.extras
+
 
 def symbolic(function):
     y, *parameters = inputs = [pt.dvector() for _ in range(4)]

@@ -177,3 +177,9 @@ def test_rows_under_both_mechanisms_are_structural_by_either():
     assert_allclose(
         fit.structural("row")["mean"], [*[state + (1 - state) * 0.5 / zero] * 2, 0.5 / zero, 0]
     )
+
+
+def test_a_mean_that_a_few_draws_set_is_flagged(rain_tweedie, rain):
+    far = rain.iloc[[0]].assign(cos1=0.0, sin1=300.0)
+    with pytest.warns(zm.FitWarning, match="A few enormous draws"):
+        rain_tweedie.predict(far)

@@ -159,3 +159,11 @@ def test_loading_runs_no_code_and_notices_another_model(saved, change, message):
     with pytest.raises(zm.ZeromassError, match=message):
         zm.load(edited(saved, rewrite))
     assert not marker.exists()
+
+
+def test_a_saved_formula_opens_even_if_it_would_be_refused(frame, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("zeromass.regression.model.refuse_bare_powers", lambda formula: None)
+        fit = zm.Model("y ~ x + x^2", frame).fit(seed=1, progress=False)
+    fit.save(tmp_path / "fit.nc")
+    assert zm.load(tmp_path / "fit.nc").predict().equals(fit.predict())

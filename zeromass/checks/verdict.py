@@ -51,6 +51,8 @@ class Subject:
         ``state``, ``propensity`` and ``intercept``. Also ``counts`` and ``dispersion``.
     n_draws
         How many draws there were to make replicates from.
+    exposure
+        The column that holds it, if there is one.
     """
 
     title: str
@@ -59,6 +61,7 @@ class Subject:
     has: frozenset[str] = frozenset()
     prior: bool = False
     n_draws: int = 0
+    exposure: str | None = None
 
     @property
     def heading(self) -> str:
@@ -89,7 +92,7 @@ def _finding(statistic: Statistic, row: pd.Series) -> str:
     if statistic.kind == HISTOGRAM:
         where = f" with {statistic.cell} zeros"
     finding = words[int(row["observed"] < row["lower"])]
-    return f"- {finding}{where}: {row['observed']:.5g} against {row['expected']:.4g} expected"
+    return f"- {finding}{where}: {row['observed']:.5g} against {row['expected']:.5g} expected"
 
 
 def _advice(failed: list[Statistic], table: pd.DataFrame, subject: Subject) -> list[str]:
@@ -132,6 +135,12 @@ def _advice(failed: list[Statistic], table: pd.DataFrame, subject: Subject) -> l
             f"For the positives, try {'a dispersion formula or ' * ('dispersion' in has)}{other}."
         )
     for column in dict.fromkeys(s.column for s in failed if s.column and s.kind not in pooled):
+        if column in ("exposure", subject.exposure) and subject.exposure:
+            advice.append(
+                "Events may not be in proportion to the exposure: try adding "
+                f"log({subject.exposure}) to the mean formula."
+            )
+            continue
         kinds = {s.kind for s in failed if s.column == column}
         places = {
             "zeros": "a hurdle's zero",

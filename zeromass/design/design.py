@@ -11,7 +11,7 @@ from zeromass.design.effects import EffectBlock, effect_blocks
 from zeromass.design.encoding import learn_vector
 from zeromass.design.expressions import Uses, inspect_expression
 from zeromass.design.formula import RightSide
-from zeromass.design.frames import Column, complete_rows, read_numbers
+from zeromass.design.frames import Column, complete_rows, read_numbers, require_columns
 from zeromass.design.groups import Grouping, group_columns, lies_within
 from zeromass.design.parts import Part
 from zeromass.design.recording import Recording, recording_data
@@ -129,7 +129,10 @@ class Design:
         present = {k: g for k, g in self.groupings.items() if set(g.columns) <= set(frame.columns)}
         needed = [column.name for column in self.columns]
         needed += [name for grouping in present.values() for name in grouping.columns]
-        needed += [] if self.roles.exposure is None else [self.roles.exposure]
+        if self.roles.exposure is not None:
+            role = "A prediction is a total over an exposure (1 gives a rate), so it"
+            require_columns(frame, [self.roles.exposure], role)
+            needed.append(self.roles.exposure)
         needed += [name for name in self.roles.recording_columns if name in frame]
         position = complete_rows(frame, needed, self.roles.drop_missing)
         exposed = _exposure(frame.iloc[position], self.roles.exposure) > 0

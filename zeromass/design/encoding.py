@@ -103,7 +103,7 @@ def _is_sparse(terms: formulaic.SimpleFormula, frame: pd.DataFrame, allowed: boo
     if cells > MOST_CELLS or columns > MOST_COLUMNS:
         raise DataError(
             f"The design would have about {columns:,.0f} columns and {len(frame):,} rows "
-            f"({8e-9 * cells:.1f} GB), most of them from "
+            f"({8e-9 * columns * len(frame):.1f} GB in full), most of them from "
             f"'{max(widths, key=lambda term: widths[term])}'. The limits are {MOST_COLUMNS:,} "
             f"columns and {MOST_CELLS:,} stored cells. Merge levels, or make that factor a group "
             "effect."

@@ -93,6 +93,8 @@ def inspect_expression(code: str, available: set[str]) -> Uses:
                 uses.columns[aliases.get(node.id, node.id)] = None
         elif isinstance(node, ast.Call):
             function = ast.unparse(node.func)
+            if function in ("factor", "as.factor"):
+                raise FormulaError(f"In {code!r}, write C(...) to make a column a factor.")
             if function not in _CALLABLE:
                 raise FormulaError(
                     f"{code!r} calls {function}(), which formulas don't allow. Compute it as a "

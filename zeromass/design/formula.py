@@ -102,6 +102,8 @@ def as_term(expression: str) -> str:
 def parse_terms(text: str) -> formulaic.SimpleFormula:
     """Return formulaic's reading of a right-hand side."""
     tokens = _tokens(text)
+    if any(token.token.strip("+-") == "." for token in tokens):
+        raise FormulaError(f"In {text!r}, a dot can't stand for all other columns. Name them.")
     for operator, power in pairwise(tokens):  # formulaic tries every product, one by one.
         raised = operator.token in ("**", "^") and power.token.isdecimal()
         if raised and int(power.token[:9]) * math.log(len(tokens) / 2) > math.log(1e6):
@@ -116,6 +118,17 @@ def parse_terms(text: str) -> formulaic.SimpleFormula:
     if not isinstance(terms, formulaic.SimpleFormula):
         raise FormulaError(f"{text!r} has several parts. Give each part as its own argument.")
     return terms
+
+
+def refuse_bare_powers(formula: RightSide) -> None:
+    """Refuse ``x^2``, which crosses x with itself and so would silently be x alone."""
+    for text in (formula.fixed, *(term.terms for term in formula.groups)):
+        for base, operator in pairwise(_tokens(text)):
+            if operator.token in ("**", "^") and base.kind is not Token.Kind.CONTEXT:
+                raise FormulaError(
+                    f"In {text!r}, {operator.token} crosses {base.token} with itself, which adds "
+                    f"nothing. For its square, write I({base.token}**2)."
+                )
 
 
 def term_uses(term: Term, available: set[str]) -> Uses:

@@ -118,7 +118,7 @@ class Scaling:
         self, terms: list["_Term"], raw: dict[int, np.ndarray], share: np.ndarray, labels: list[str]
     ) -> None:
         """Fill in the columns of some terms, among which are all those that they contain."""
-        standard, intercepts = {}, self.intercepts
+        standard, intercepts = dict[int, np.ndarray](), self.intercepts
         for position, term in enumerate(terms):
             contained = (t for t in terms[:position] if t.variables <= term.variables)
             margins = [column for earlier in contained for column in earlier.columns]

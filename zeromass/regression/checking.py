@@ -85,6 +85,7 @@ def check_draws(
         _features(spec, None if request.groups is None else request.groups.codes),
         prior,
         len(draws),
+        spec.design.roles.exposure,
     )
     request = replace(
         request,

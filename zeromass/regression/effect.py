@@ -14,7 +14,7 @@ from zeromass.design.rows import Rows, blocks
 from zeromass.errors import ModelError, choices
 from zeromass.parallel import in_threads
 from zeromass.regression.posterior import Draws
-from zeromass.regression.prediction import summarise
+from zeromass.regression.prediction import summarise, warn_of_wild_means
 from zeromass.zeros.likelihood import Inputs, Likelihood
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class Effect:
             [list(contrasts), _COMPONENTS], names=["contrast", "component"]
         )
         self.table = summarise([(slice(None), np.hstack(list(contrasts.values())))], index, prob)
+        warn_of_wild_means(self.table, len(draws))
 
     def __repr__(self) -> str:
         head = (

@@ -44,9 +44,8 @@ def _all_zero(
     """Yield sets of rows with their probability of being all zero, each with groups of its own."""
     partitions = [number_distinct([rows.codes[v.group], unit], len(rows))[0] for v in plan.levels]
     own = replace(plan, rows=rows, unit=unit, removed=rows.repeats, partitions=partitions)
-    for units, values, _, distrusted in replace(own, doubtful=np.zeros(own.n_units, bool)).scores(
-        draws
-    ):
+    own = replace(own, doubtful=np.zeros(own.n_units, bool))
+    for units, values, distrusted in own.scores(draws, lambda _, of_y, fitted: of_y):
         if distrusted.any():
             raise ModelError("The integral over a group's effects did not converge. Check the fit.")
         yield units, np.exp(np.minimum(values, 0))

@@ -11,6 +11,7 @@ import pandas as pd
 import pymc as pm
 
 from zeromass.checks.result import Check
+from zeromass.design.formula import refuse_bare_powers
 from zeromass.design.frames import FROM_FILE, as_frame
 from zeromass.errors import FitWarning, PriorWarning, check_count
 from zeromass.families import Family
@@ -103,6 +104,8 @@ class Model:
             priors=priors,
             missing=missing,
         )
+        for right_side in self._spec.design.roles.formulas.values():
+            refuse_bare_powers(right_side)
 
     def __repr__(self) -> str:
         return f"{describe(self._spec)}\n\n{self.priors.to_string(justify='left')}"
@@ -214,7 +217,8 @@ def load(
         Needed only if the fit used a family or a mechanism of your own.
     """
     arguments, idata, probe = storage.read(path, family, zeros)
-    model = Model(**arguments)
+    model = Model.__new__(Model)  # A saved formula opens even if it would now be refused.
+    model._spec = specify(frame=as_frame(arguments.pop("data")), **arguments)
     storage.verify(model._spec, idata, probe)
     model._spec.frame.attrs[FROM_FILE] = True
     return Fit(model, idata)

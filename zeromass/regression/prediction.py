@@ -1,5 +1,6 @@
 """Predictions for the training rows or for new ones."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ import xarray as xr
 
 from zeromass.design.frames import as_frame, require_columns
 from zeromass.design.rows import Rows, blocks
-from zeromass.errors import ModelError, check_choice, check_probability
+from zeromass.errors import FitWarning, ModelError, check_choice, check_probability, listing
 from zeromass.parallel import in_threads
 from zeromass.regression.posterior import Draws
 from zeromass.regression.predictive import Predictive
@@ -67,6 +68,20 @@ def summarise(
     return _table(((position, _summary(values, prob)) for position, values in pieces), index)
 
 
+def warn_of_wild_means(table: pd.DataFrame, n_draws: int) -> None:
+    """Warn of posterior means that a few enormous draws have set."""
+    outside = (table["mean"] > table["upper"]) | (table["mean"] < table["lower"])
+    wild = outside & (table["sd"] > 0.25 * np.sqrt(n_draws) * table["mean"].abs())
+    if wild.any() and n_draws >= 100:
+        warnings.warn(
+            f"A few enormous draws set the mean and sd of {listing(table.index[wild], 5)}, so use "
+            "lower and upper there. The model is extrapolating, as when an amount's smooth runs "
+            "over rows that are all zero. Transform that predictor, or set a tighter prior.",
+            FitWarning,
+            stacklevel=4,
+        )
+
+
 def frame_to_predict(spec: Specification, new: Any) -> pd.DataFrame:
     """Return the user's rows, or else the model's own."""
     return spec.frame.iloc[spec.design.complete] if new is None else as_frame(new, "new")
@@ -110,9 +125,11 @@ class Prediction:
     def summary(self, prob: float, progress: bool) -> pd.DataFrame:
         """Return each row's posterior mean, sd and equal-tailed interval."""
         check_probability("prob", prob)
-        return _table(
-            self._blocks(partial(_summary, prob=prob), "Predicting" * progress), self.index
-        )
+        pieces = self._blocks(partial(_summary, prob=prob), "Predicting" * progress)
+        table = _table(pieces, self.index)
+        if self.what != "y" and not self.what.startswith("prob_"):
+            warn_of_wild_means(table, len(self.draws))
+        return table
 
     def array(self, chain: xr.DataArray, draw: xr.DataArray) -> xr.DataArray:
         """Return every draw, by (chain, draw, row)."""

@@ -12,7 +12,7 @@ from zeromass.parallel import one_blas_thread
 from zeromass.regression.diagnostics import Diagnostics, diagnose
 from zeromass.regression.sampler.coordinates import Coordinates
 from zeromass.regression.sampler.curvature import fit_coordinates
-from zeromass.regression.sampler.laplace import UntrustedError, run_laplace
+from zeromass.regression.sampler.laplace import Resampled, UntrustedError, run_laplace
 from zeromass.regression.sampler.nuts import run_nuts
 from zeromass.regression.sampler.target import Target
 from zeromass.regression.settings import SamplerSettings
@@ -54,15 +54,25 @@ def _laplace(
     spec: Specification, target: Target, coordinates: Coordinates, settings: SamplerSettings
 ) -> tuple[_Run, Diagnostics]:
     """Sample by importance, or with NUTS if that can't be trusted."""
-    shape, label = (settings.chains, settings.draws), "Weighting draws" * settings.progress
+    count, label = settings.chains * settings.draws, "Weighting draws" * settings.progress
     try:
         result = run_laplace(
-            coordinates, shape[0] * shape[1], settings.seed, label, settings.options.get("cores")
+            coordinates, count, settings.seed, label, settings.options.get("cores")
         )
     except UntrustedError as reason:
         note = f"Laplace's approximation can't be trusted here ({reason}), so NUTS was used."
-        settings.say(note)
-        return _nuts(spec, target, coordinates, settings, {"fallback": note})
+    else:
+        run = _resampled(target, coordinates, result, settings)
+        _check_estimates(spec, run[0])
+        return run, diagnose(spec, *run)
+    settings.say(note)
+    return _nuts(spec, target, coordinates, settings, {"fallback": note})
+
+
+def _resampled(
+    target: Target, coordinates: Coordinates, result: Resampled, settings: SamplerSettings
+) -> _Run:
+    shape = settings.chains, settings.draws
     posterior, log_prior = target.report(coordinates.positions(result.points).reshape(*shape, -1))
     posterior.attrs |= {"seed": settings.seed, "complete": 1}
     values = {"logp": result.log_posterior.reshape(shape), "log_prior": log_prior}
@@ -71,8 +81,7 @@ def _laplace(
         {name: posterior[name] for name in ("chain", "draw")},
         {"method": "laplace", "pareto_k": result.pareto_k, "importance_ess": result.ess},
     )
-    _check_estimates(spec, posterior)
-    return (posterior, statistics), diagnose(spec, posterior, statistics)
+    return posterior, statistics
 
 
 def _nuts(

@@ -129,8 +129,8 @@ def specify(
     dispersion: str,
     exposure: str | None,
     repeats: str | None,
-    detection_limit: float | str | None,
-    resolution: float | str | None,
+    detection_limit: float | str | None = None,
+    resolution: float | str | None = None,
     priors: Mapping[str, Any] | None,
     missing: str,
 ) -> Specification:

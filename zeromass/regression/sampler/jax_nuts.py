@@ -48,7 +48,7 @@ def run_numpyro(
         num_warmup=tune,
         num_samples=draws,
         num_chains=chains,
-        chain_method="vectorized",
+        chain_method="sequential" if jax.default_backend() == "cpu" else "vectorized",
         progress_bar=progress_bar,
     )
     starts = np.random.default_rng(seed).uniform(-2, 2, (chains, len(coordinates.centre)))

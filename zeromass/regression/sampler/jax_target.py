@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+import pytensor.tensor as pt
 from jax import Array
 from pymc.sampling.jax import get_jaxified_graph
+from pytensor.graph import vectorize_graph
 
 from zeromass.distributions.evaluation import building
 from zeromass.distributions.jax_backend.rows import jax_function
@@ -29,14 +30,15 @@ def _predictor(columns: list[Column], parameters: Array, size: int) -> Array:
 def _by_row(term: Term) -> Callable[[Array], Array]:
     assert term.code.expression is not None
     inputs, value = term.code.expression
-    function = jax_function(inputs, [value])
-    axes = [0] * len(term.predictors) + [None] * len(term.scalars) + [0] * len(term.data)
+    shared_by_rows = inputs[len(term.predictors) :][: len(term.scalars)]
+    by_row = {item: item if item in shared_by_rows else pt.dvector() for item in inputs}
+    function = jax_function(list(by_row.values()), [vectorize_graph(value, by_row)])
 
     def weighted(parameters: Array) -> Array:
         size = len(term.weights)
         predictors = (_predictor(columns, parameters, size) for columns in term.predictors)
         arguments = *predictors, *(parameters[slot] for slot in term.scalars), *term.data
-        return term.weights * jax.vmap(function, axes, axis_size=size)(*arguments)[0]
+        return term.weights * function(*arguments)[0]
 
     return weighted
 

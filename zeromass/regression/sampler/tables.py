@@ -29,6 +29,10 @@ class _Table:
         vectors = [vector for vector in (column.values, column.codes) if vector is not None]
         return cls([column], *number_distinct(vectors, size))
 
+    @property
+    def saves(self) -> int:
+        return sum(1 if column.codes is None else _CODED_COST for column in self.columns)
+
     def join(self, other: "_Table") -> "_Table":
         both = number_distinct([self.entry * len(other.first) + other.entry], len(self.entry))
         return _Table(self.columns + other.columns, *both)
@@ -41,10 +45,11 @@ def _predictor(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
 def _pack(columns: list[Column], size: int) -> tuple[list[_Table], list[Column]]:
     """Return the tables that repay their cost, and the columns left over."""
     most, tables, rest = size // _ROWS_PER_ENTRY, list[_Table](), []
-    for column in columns:
-        single = _Table.of(column, size)
+    singles = [_Table.of(column, size) for column in columns]
+    # Those that save the most for the entries that they add go first.
+    for single in sorted(singles, key=lambda table: np.log(len(table.first)) / table.saves):
         if len(single.first) > most:
-            rest.append(column)
+            rest += single.columns
             continue
         for k, table in enumerate(tables):
             if len((joined := table.join(single)).first) <= most:
@@ -54,7 +59,7 @@ def _pack(columns: list[Column], size: int) -> tuple[list[_Table], list[Column]]
             tables.append(single)
     kept = []
     for table in tables:
-        if sum(1 if c.codes is None else _CODED_COST for c in table.columns) >= _WORTHWHILE:
+        if table.saves >= _WORTHWHILE:
             kept.append(table)
         else:
             rest += table.columns

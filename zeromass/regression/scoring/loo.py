@@ -106,6 +106,6 @@ def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Ref
     )
 
 
-def sampler_facts(idata: xr.DataTree) -> dict[str, Any]:
+def sampler_facts(idata: xr.DataTree) -> dict[Any, Any]:
     """Return what the sampler recorded of its run."""
     return idata["sample_stats"].attrs if "sample_stats" in idata else {}

@@ -10,7 +10,8 @@ import pandas as pd
 
 data, job = pd.read_csv(sys.argv[1]), json.loads(sys.argv[2])
 began = time.perf_counter()
-model = bmb.Model(bmb.Formula(job["formula"], f"psi {job['zero']}"), data, family=job["family"])
+parts = [f"psi {job['zero']}"] if job["zero"] else []
+model = bmb.Model(bmb.Formula(job["formula"], *parts), data, family=job["family"])
 idata = model.fit(
     job["draws"],
     chains=4,

@@ -1,0 +1,1 @@
+"""Time zeromass beside its peers, in one run. ``make peers`` installs them."""

@@ -1,0 +1,25 @@
+"""Print the tables of docs/performance.md."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from benchmarks.speed import features, fits, insurance, kernel, scale
+
+parser = argparse.ArgumentParser(description=__doc__)
+parts = {
+    part.__name__: part
+    for part in (
+        *(kernel.density, kernel.tails, fits.glmmtmb, fits.series, fits.bambi, fits.start_up),
+        *(features.against_pymc, insurance.fremtpl2, fits.recording, scale.growth),
+        features.every_feature,
+    )
+}
+parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+parser.add_argument("--data", type=Path, help="a folder that holds fremtpl2.csv.gz")
+options = parser.parse_args()
+parts["fremtpl2"] = partial(insurance.fremtpl2, options.data)
+for name in options.only:
+    print(f"\n{name}\n")
+    for line in parts[name]():
+        print(line, flush=True)

@@ -1,0 +1,64 @@
+"""The French motor portfolio of CASdatasets, freMTPL2, with its 678,013 policies."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.speed.fits import glmmtmb_fit
+from benchmarks.speed.harness import VERSUS, heading, our_fit, row, seconds, versus
+
+PLAIN = "VehPower + VehAge + DrivAge + BonusMalus + VehGas + log(Density)"
+TARIFF = (
+    "Area + VehBrand + Region + driver + vehicle + power + VehGas + log(BonusMalus) + log(Density)"
+)
+_METHODS = ["check", "predict", "loo"]
+
+
+def with_bands(data: pd.DataFrame) -> pd.DataFrame:
+    """Band the ages and the power, as a tariff does."""
+    edges = {
+        "driver": ("DrivAge", [21, 26, 31, 36, 41, 46, 51, 56, 61, 66, 71]),
+        "vehicle": ("VehAge", [1, 3, 6, 11, 16]),
+        "power": ("VehPower", [5, 6, 7, 8, 9, 10, 11, 12]),
+    }
+    bands = {name: np.digitize(data[column], at) for name, (column, at) in edges.items()}
+    return data.assign(
+        **{name: np.char.add("band", codes.astype(str)) for name, codes in bands.items()}
+    )
+
+
+def fremtpl2(folder: Path | None) -> Iterator[str]:
+    """Time the fits against glmmTMB's, and then what follows a fit."""
+    if folder is None:
+        yield "Skipped: name the folder of fremtpl2.csv.gz with --data."
+        return
+    data = with_bands(pd.read_csv(folder / "fremtpl2.csv.gz"))
+    peer = glmmtmb_fit(
+        data, f"I(ClaimAmount / Exposure) ~ {PLAIN}", 1, "~ 1 + offset(-log(Exposure))"
+    )
+    fits = {}
+    for name, terms in (("plain", PLAIN), ("tariff", TARIFF)):
+        job = {"formula": f"ClaimAmount ~ {terms}", "exposure": "Exposure"}
+        fits[name] = (
+            our_fit(data, 1, **job, then=_METHODS),
+            our_fit(data, 1, **job, fit={"method": "laplace"}),
+        )
+    yield VERSUS
+    yield versus("The plain model, NUTS", fits["plain"][0], "glmmTMB", peer)
+    yield versus('The plain model, `method="laplace"`', fits["plain"][1], "glmmTMB", peer)
+    yield "\n" + heading("Model", "NUTS", '`method="laplace"`', *(f"`{name}`" for name in _METHODS))
+    for name, (nuts, laplace) in fits.items():
+        trust = "fell back to NUTS" if laplace["k"] is None else f"k {laplace['k']:.2f}"
+        after = [
+            seconds(nuts[method])
+            + (f", {refits} refits" if (refits := nuts[method]["refits"]) else "")
+            for method in _METHODS
+        ]
+        yield row(
+            f"{name.title()}, {nuts['columns']} columns",
+            seconds(nuts),
+            f"{seconds(laplace)}, {trust}",
+            *after,
+        )

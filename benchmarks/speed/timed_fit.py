@@ -1,0 +1,32 @@
+"""Time one whole call of ours, and then some of the fit's methods, on a CSV file and a JSON job."""
+
+import json
+import sys
+import time
+
+import pandas as pd
+
+import zeromass as zm
+from benchmarks.speed.harness import peak_memory
+
+
+def _since(began: float) -> dict[str, float]:
+    return {"seconds": time.perf_counter() - began, "memory": peak_memory()}
+
+
+if __name__ == "__main__":
+    data, job = pd.read_csv(sys.argv[1]), json.loads(sys.argv[2])
+    options, methods = job.pop("fit"), job.pop("then", [])
+    if "zeros" in job:
+        kind, formula = job["zeros"]
+        job["zeros"] = getattr(zm, kind)(formula)
+    began = time.perf_counter()
+    fit = zm.Model(data=data, **job).fit(**options)
+    found = fit.diagnostics
+    result = _since(began) | {"ess": found.ess_bulk, "r_hat": found.r_hat, "k": found.pareto_k}
+    result["columns"] = fit.idata["posterior"].sizes["mean_term"]
+    for method in methods:
+        began = time.perf_counter()
+        made = getattr(fit, method)()
+        result[method] = _since(began) | {"refits": len(getattr(made, "refitted", ()))}
+    print(json.dumps(result))
