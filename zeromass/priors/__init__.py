@@ -13,6 +13,7 @@ from zeromass.priors.distributions import (
     StudentT,
     Uniform,
 )
+from zeromass.priors.elicitation import coefficient_between, phi_for_zero_share, positive_between
 
 __all__ = [
     "LKJ",
@@ -26,4 +27,7 @@ __all__ = [
     "Prior",
     "StudentT",
     "Uniform",
+    "coefficient_between",
+    "phi_for_zero_share",
+    "positive_between",
 ]
