@@ -24,9 +24,9 @@ def show(title: str, *results: object) -> None:
     print(f"\n===== {title} =====", *plain, sep="\n\n", flush=True)
 
 
-def fit_each(models: dict[str, zm.Model]) -> dict[str, zm.Fit]:
+def fit_each(models: dict[str, zm.Model], draws: int = 1000) -> dict[str, zm.Fit]:
     """Fit each model, quietly and with a fixed seed."""
-    draws = size(1000, 500)
+    draws = size(draws, 250)
     return {name: model.fit(draws, seed=1, progress=False) for name, model in models.items()}
 
 

@@ -1,7 +1,8 @@
 """Yearly medical spending in the RAND experiment, with an effect for each person.
 
 Under the Tweedie, one effect makes a person spend both more often and more. The two-part model
-gives each person an effect for either, and estimates their correlation.
+gives each person an effect for either, and estimates their correlation. It gets the zeros right,
+where the Tweedie does not, but its check shows that the lognormal's tail is still too light.
 """
 
 import argparse
@@ -45,7 +46,9 @@ def build_two_part(data: pd.DataFrame) -> zm.Model:
 def main(persons: int | None = None) -> dict[str, zm.Fit]:
     """Fit and check both models, give the effect of paying for care, and compare them."""
     data = load(persons)
-    fits = fit_each({"Tweedie": build(data), "Two-part": build_two_part(data)})
+    fits = fit_each({"Tweedie": build(data)})
+    # The correlation mixes slowly, since a person has at most five years.
+    fits |= fit_each({"Two-part": build_two_part(data)}, draws=2000)
     for name, fit in fits.items():
         show(name, fit, fit.check())
         show(f"{name}: 95% coinsurance against free care", fit.effect("logc", values=PLANS))

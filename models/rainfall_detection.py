@@ -11,7 +11,7 @@ import pandas as pd
 
 import zeromass as zm
 from models import rainfall, rainfall_dispersion
-from models.common import fit_each, show
+from models.common import fit_each, show, size
 from priors import rainfall as priors
 
 STEP = 0.254
@@ -39,6 +39,7 @@ def coarsen(data: pd.DataFrame, limit: float) -> pd.DataFrame:
 def main() -> pd.DataFrame:
     """Fit both gauges with and without their limit, and print p and the shares of dry days."""
     data = zm.datasets.rainfall()
+    data = size(data, data[data["date"].dt.year == 2012])
     coarse = coarsen(data, COARSE_LIMIT)
     fits = fit_each(
         {

@@ -8,7 +8,7 @@ empty visits (a propensity) or in their abundance alone (a random intercept).
 import pandas as pd
 
 import zeromass as zm
-from models.common import fit_each, show
+from models.common import fit_each, show, size
 from priors import ecology as priors
 
 FORMULA = "count ~ spp + mined + (1 | site)"
@@ -20,6 +20,12 @@ ACCOUNTS = {
     "propensity": (FORMULA, zm.Inflated(f"~ mined + (1 | {GROUP})"), priors.propensity),
     "intercept": (f"{FORMULA} + (1 | {GROUP})", None, priors.intercept),
 }
+
+
+def load() -> pd.DataFrame:
+    """Return the counts: of every species, or of two at the small size."""
+    data = zm.datasets.salamanders()
+    return size(data, data[data["spp"].isin(["DF", "GP"])])
 
 
 def build(data: pd.DataFrame, account: str = "state") -> zm.Model:
@@ -42,7 +48,7 @@ def zero_table(checks: dict[str, zm.Check]) -> pd.DataFrame:
 
 def main() -> dict[str, zm.Fit]:
     """Fit all four, check their zeros by population, and compare them on new populations."""
-    fits = fit_each(candidates(zm.datasets.salamanders()))
+    fits = fit_each(candidates(load()))
     checks = {name: fit.check(group=GROUP) for name, fit in fits.items()}
     for name, fit in fits.items():
         show(name, fit, checks[name].verdict)
