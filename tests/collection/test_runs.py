@@ -1,0 +1,101 @@
+"""The worked models from end to end at a small size, and the claims that their docstrings make."""
+
+import numpy as np
+import pytest
+
+from models import (
+    augmentation,
+    health_spending,
+    insurance,
+    mental_health,
+    occupancy,
+    rain_spells,
+    rainfall_detection,
+    rainfall_dispersion,
+    salamanders,
+)
+
+pytestmark = [
+    pytest.mark.collection,
+    # At the small size, chains are too short for the warning's standard of 400 effective draws.
+    pytest.mark.filterwarnings("ignore::zeromass.FitWarning"),
+]
+
+
+@pytest.fixture(autouse=True)
+def _small(monkeypatch):
+    monkeypatch.setenv("ZEROMASS_SMALL", "1")
+
+
+def test_a_formula_for_phi_mends_the_seasons():
+    fits = rainfall_dispersion.main()
+    assert "zeros[location:half=Seattle:winter]" in fits["One phi"].check(by="location:half").failed
+    assert fits["Seasonal phi"].loo().elpd > fits["One phi"].loo().elpd + 20
+
+
+def test_ignoring_a_limit_pulls_p_down_and_still_matches_the_zeros():
+    table = rainfall_detection.main()
+    ignored, modelled = (table.filter(like=word, axis=0) for word in ("ignored", "modelled"))
+    assert (modelled["p"].to_numpy() > (ignored["p"] + 3 * ignored["p_sd"]).to_numpy()).all()
+    assert (modelled["truly_dry"] < modelled["recorded_dry"]).all()
+    error = np.sqrt(0.25 / (2 * 366))  # One standard error of a share, in a year at two places.
+    assert (table["recorded_dry"] - table["zeros_in_data"]).abs().max() < error
+
+
+def test_people_who_seldom_use_care_also_spend_less():
+    summary = health_spending.main(150)["Two-part"].summary()
+    assert summary.filter(like="person_zper_corr", axis=0)["eti89_ub"].item() < 0
+
+
+def test_a_state_accounts_for_who_never_has_therapy():
+    fits = mental_health.main(800)
+    assert "all_zero_groups" not in fits["Never-users"].check().failed
+    assert "zero_covariance" in fits["Plain"].check(group="zper").failed
+    chance = mental_health.never_users(fits["Never-users"])["prob_never_user"]
+    assert chance[1] < chance[5] < 1
+
+
+def test_row_inflation_expects_the_fewest_empty_populations(capsys):
+    fits = salamanders.main()
+    expected = {
+        name: fit.prob_all_zero(group="site_spp")["mean"].sum() for name, fit in fits.items()
+    }
+    assert expected["rows"] < expected["state"]
+    assert "Predicting a new population" in capsys.readouterr().out
+
+
+def test_more_populations_are_present_than_seen():
+    shares = occupancy.occupied(occupancy.main())
+    assert (shares["present"] > shares["seen"]).all()
+    assert shares.loc["yes", "present"] < shares.loc["no", "present"]
+
+
+def test_the_tariff_recovers_the_simulations_premiums():
+    tariff = insurance.main(10_000)
+    assert len(tariff) == 12
+    assert ((tariff["mean"] - tariff["true"]).abs() < 3.5 * tariff["sd"]).all()
+
+
+def test_a_users_file_in_another_currency(tmp_path):
+    data = insurance.simulate(10_000).rename(columns={"years": "t", "claims": "n"})
+    data.assign(paid=1000 * data["amount"]).to_csv(path := tmp_path / "policies.csv")
+    fit = insurance.main_on_file(path, "paid ~ age + area + car", "t", "n")
+    intercept = fit.summary().loc["mean_coef[Intercept]"]
+    true = np.log(1000 * insurance.FREQUENCY * insurance.SEVERITY)
+    assert abs(intercept["mean"] - true) < 3.5 * intercept["sd"]
+
+
+def test_spells_account_for_wholly_dry_weeks():
+    checks = rain_spells.main()
+    assert "zero_covariance" in checks["Independent days"].failed
+    assert not {"all_zero_groups", "zero_covariance"} & set(checks["Spells"].failed)
+
+
+def test_sampling_the_counts_gives_the_same_posterior_more_slowly():
+    table = augmentation.main()
+    summed, augmented = table.loc["summed"], table.loc["augmented"]
+    for moment in ("mean", "sd"):
+        error = np.hypot(summed[f"mcse_{moment}"], augmented[f"mcse_{moment}"])
+        assert ((summed[moment] - augmented[moment]).abs() < 4 * error).all()
+    efficiency = "ess_per_1000_gradients"
+    assert (summed[efficiency] > augmented[efficiency])[["phi", "p"]].all()
