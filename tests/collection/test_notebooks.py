@@ -12,6 +12,30 @@ each_notebook = pytest.mark.parametrize(
     "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
 )
 
+# What each notebook's text claims, run as a last cell.
+CLAIMS = {
+    "getting_started": "assert hurdle.loo().elpd > tweedie.loo().elpd",
+    "choosing_a_family": """
+assert "zeros" not in check.failed
+assert "zeros[location:half=Seattle:winter]" in checks["One phi"].failed
+assert fits["Seasonal phi"].loo().elpd > fits["One phi"].loo().elpd + 20
+assert [zm.screen(y).reconcilable for y in samples.values()] == [True, False]
+""",
+    "level_of_a_zero": """
+assert np.allclose([row["zeros"] for row in table.values()], share)
+empty = salamanders.zero_table(checks).loc["all_zero_groups", "expected"]
+assert empty["rows"] < empty["state"]
+""",
+    "insurance_pricing": """
+assert any(name.startswith("zeros[") for name in fits["one phi"].check(by="area").failed)
+assert totals["next year's cost"].std() > totals["expected cost"].std()
+""",
+    "your_own_pymc_model": """
+assert "zero_covariance" in checks["independent days"].failed
+assert not {"all_zero_groups", "zero_covariance"} & set(checks["spells"].failed)
+""",
+}
+
 
 def outputs(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", [])]
@@ -23,11 +47,12 @@ def figures(notebook):
 
 @pytest.mark.collection
 @each_notebook
-def test_it_runs_and_draws_its_figures(path, monkeypatch):
+def test_it_runs_and_bears_out_its_text(path, monkeypatch):
     monkeypatch.setenv("ZEROMASS_SMALL", "1")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, as_version=4)
     committed = figures(notebook)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[path.stem]))
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": path.parent}}).execute()
     assert figures(notebook) == committed
 

@@ -1,4 +1,7 @@
-"""The worked models from end to end at a small size, and the claims that their docstrings make."""
+"""The worked models from end to end at a small size, and the claims that their docstrings make.
+
+Those that a notebook fits in full are left to ``test_notebooks.py``.
+"""
 
 import numpy as np
 import pytest
@@ -9,10 +12,7 @@ from models import (
     insurance,
     mental_health,
     occupancy,
-    rain_spells,
     rainfall_detection,
-    rainfall_dispersion,
-    salamanders,
 )
 
 pytestmark = [
@@ -25,12 +25,6 @@ pytestmark = [
 @pytest.fixture(autouse=True)
 def _small(monkeypatch):
     monkeypatch.setenv("ZEROMASS_SMALL", "1")
-
-
-def test_a_formula_for_phi_mends_the_seasons():
-    fits = rainfall_dispersion.main()
-    assert "zeros[location:half=Seattle:winter]" in fits["One phi"].check(by="location:half").failed
-    assert fits["Seasonal phi"].loo().elpd > fits["One phi"].loo().elpd + 20
 
 
 def test_ignoring_a_limit_pulls_p_down_and_still_matches_the_zeros():
@@ -55,15 +49,6 @@ def test_a_state_accounts_for_who_never_has_therapy():
     assert chance[1] < chance[5] < 1
 
 
-def test_row_inflation_expects_the_fewest_empty_populations(capsys):
-    fits = salamanders.main()
-    expected = {
-        name: fit.prob_all_zero(group="site_spp")["mean"].sum() for name, fit in fits.items()
-    }
-    assert expected["rows"] < expected["state"]
-    assert "Predicting a new population" in capsys.readouterr().out
-
-
 def test_more_populations_are_present_than_seen():
     shares = occupancy.occupied(occupancy.main())
     assert (shares["present"] > shares["seen"]).all()
@@ -83,12 +68,6 @@ def test_a_users_file_in_another_currency(tmp_path):
     intercept = fit.summary().loc["mean_coef[Intercept]"]
     true = np.log(1000 * insurance.FREQUENCY * insurance.SEVERITY)
     assert abs(intercept["mean"] - true) < 3.5 * intercept["sd"]
-
-
-def test_spells_account_for_wholly_dry_weeks():
-    checks = rain_spells.main()
-    assert "zero_covariance" in checks["Independent days"].failed
-    assert not {"all_zero_groups", "zero_covariance"} & set(checks["Spells"].failed)
 
 
 def test_sampling_the_counts_gives_the_same_posterior_more_slowly():
