@@ -39,6 +39,11 @@ def listing(items: Iterable[Any], most: int = 12) -> str:
     return ", ".join(shown[:most]) + rest
 
 
+def in_words(items: list[str]) -> str:
+    """Return "a", "a and b" or "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def choices(given: Any, options: Iterable[Any], most: int = 40) -> str:
     """Return sentences that suggest the nearest option and list them all."""
     options = list(options)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import zeromass as zm
+from tests.distributions.test_tweedie import assert_same_posterior
 from tests.helpers import numerical_gradient, sampler_log_likelihood, sampler_target
 from zeromass import parallel
 from zeromass.design import encoding
@@ -88,6 +89,15 @@ def test_tables_and_folded_exposure_give_the_plain_sum(policies, zeros):
     assert got == pytest.approx(expected, abs=1e-6)
     slopes = numerical_gradient(lambda x: target.log_posterior(x)[0], target.start)
     assert_allclose(target.log_posterior(target.start)[1], slopes, rtol=1e-5, atol=1e-4)
+
+
+def test_long_steps_on_large_data_give_the_same_posterior(policies):
+    model = zm.Model("y ~ brand + x", policies, exposure="t")
+    long, short = (
+        model.fit(seed=1, progress=False, **more) for more in ({}, {"target_accept": 0.9})
+    )
+    assert long.idata["sample_stats"].attrs["target_accept"] == 0.65
+    assert_same_posterior(long.idata, short.idata, None)
 
 
 def test_leaving_calm_weights_unsmoothed_changes_no_score(rain_tweedie, monkeypatch):

@@ -55,7 +55,10 @@ def cells_of(column: pd.Series) -> Cells:
 def _ranges(ends: pd.DataFrame, is_date: bool) -> list[str]:
     """Name the bins, with no more digits than tell them apart."""
     for style in ("%Y-%m-%d", "") if is_date else (".4g", ".8g", ""):
-        labels = [f"{low:{style}} to {high:{style}}" for low, high in ends.itertuples(index=False)]
+        labels = [
+            " to ".join(dict.fromkeys(f"{end:{style}}" for end in pair))
+            for pair in ends.itertuples(index=False)
+        ]
         if len(set(labels)) == len(labels):
             break
     return labels

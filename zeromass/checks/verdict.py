@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from zeromass.checks.statistics import HISTOGRAM, Statistic
+from zeromass.errors import in_words
 
 FALSE_ALARM_RATE = 0.05
 _MOST_SHOWN = 6
@@ -143,12 +144,12 @@ def _advice(failed: list[Statistic], table: pd.DataFrame, subject: Subject) -> l
             continue
         kinds = {s.kind for s in failed if s.column == column}
         places = {
-            "zeros": "a hurdle's zero",
+            "zeros": "a hurdle's zeros",
             "positive_mean": "the mean",
             "positive_variance": "the dispersion",
         }
-        where = " and ".join(text for kind, text in places.items() if kind in kinds)
-        advice.append(f"The fit varies with {column}: try a term for it in {where} formula.")
+        where = in_words([text for kind, text in places.items() if kind in kinds])
+        advice.append(f"The fit varies with {column}: try a term for it in the formula of {where}.")
     return advice
 
 
@@ -158,9 +159,10 @@ def word_verdict(
     """Say what failed and what to try."""
     count = int(table["p_value"].drop(_MIRROR, errors="ignore").notna().sum())
     if not failed:
-        source = "priors" if subject.prior else "model"
+        if subject.prior:
+            return f"None of the {count} statistics conflicts with the priors."
         return (
-            f"None of the {count} statistics conflicts with the {source}.\n"
+            f"None of the {count} statistics conflicts with the model.\n"
             "That does not show that the model or its mechanism is right: others may fit as well."
         )
     by_name = {str(statistic): statistic for statistic in statistics}

@@ -13,7 +13,7 @@ from scipy.stats import norm
 
 from zeromass.checks.result import Check
 from zeromass.comparison.scores import KFold, LeaveOneOut, Observations
-from zeromass.errors import ModelError
+from zeromass.errors import ModelError, in_words
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -151,7 +151,7 @@ def _verdict(table: pd.DataFrame, cluster: str | None) -> str:
     best, rest = table.index[0], table.iloc[1:]
     close = rest.index[-rest["elpd_diff"] < np.maximum(2 * rest["dse"], _SMALL_DIFFERENCE)]
     if len(close):
-        names = " and ".join(repr(name) for name in [best, *close])
+        names = in_words([repr(name) for name in [best, *close]])
         sentences = [
             f"The data don't decide between {names}: they differ by less than "
             f"{_SMALL_DIFFERENCE} or by less than two standard errors."

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 
+from zeromass.comparison.scores import good_k
 from zeromass.distributions.kernel.compiler import Floats, cached
 from zeromass.distributions.kernel.elementary import accumulate, exp
 
@@ -91,6 +92,7 @@ def psis_loo(
         fitted[:, rough] = -log_weights.T
         pareto_k[(high - low < _CALM) & ~(pareto_k <= 0.5)] = 0.0
         low[rough] = -log_weights.max(axis=1)
+    copies = copies * (pareto_k <= good_k(len(scored)))  # The others are not estimated this way.
     (weights, weighted, plain), by_draw = _weigh(scored, peak, fitted, low, copies)
     elpd = peak + np.log(np.maximum(weighted, 1e-300) / weights)
     return Estimates(np.array([elpd, peak + np.log(plain), pareto_k]), by_draw)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from zeromass.design.groups import Grouping
+from zeromass.design.matrices import block_diag
 from zeromass.design.parts import Part, Varying
 
 _RESERVED = ("row", "chain", "draw")

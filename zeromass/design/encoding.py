@@ -12,7 +12,7 @@ from scipy import sparse
 from zeromass.design.expressions import CONTEXT
 from zeromass.design.formula import as_term, parse_terms
 from zeromass.design.frames import read_numbers
-from zeromass.design.rows import Matrix, as_dense
+from zeromass.design.matrices import Matrix, as_dense
 from zeromass.errors import DataError, FormulaError, refuse_rows
 
 MOST_CELLS, MOST_COLUMNS = 250_000_000, 5000

@@ -7,7 +7,8 @@ import pandas as pd
 
 from zeromass.design.encoding import Encoding, learn_vector
 from zeromass.design.formula import GroupTerm, RightSide
-from zeromass.design.rows import Matrix, PartRows
+from zeromass.design.matrices import Matrix
+from zeromass.design.rows import PartRows
 from zeromass.design.scaling import Scaling
 from zeromass.design.smooths import Smooth
 from zeromass.errors import FormulaError

@@ -9,29 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from zeromass.design.matrices import Matrix, vectors_of
+
 # Values in one block of draws by rows.
 BLOCK_VALUES = 1_000_000
-
-type Matrix = Any
-"""A design matrix: an array, or a ``csr_array`` if it is large and mostly dummy columns."""
-
-
-def as_dense(matrix: Matrix) -> np.ndarray:
-    """Return a matrix as an array."""
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
-def vectors_of(matrix: Matrix) -> Iterator[np.ndarray]:
-    """Yield vectors that are all equal in two rows only if those rows of the matrix are."""
-    if not sparse.issparse(matrix):
-        yield from matrix.T
-        return
-    counts = np.diff(matrix.indptr)
-    for k in range(counts.max(initial=0)):  # The column and the value of each row's k-th entry.
-        at = np.minimum(matrix.indptr[:-1] + k, matrix.nnz - 1)
-        yield from (
-            np.where(k < counts, stored[at], -1) for stored in (matrix.indices, matrix.data)
-        )
 
 
 def _take(item: Any, rows: Any) -> Any:

@@ -15,7 +15,8 @@ from scipy import linalg, sparse
 
 from zeromass.design.encoding import Encoding
 from zeromass.design.formula import term_uses
-from zeromass.design.rows import Matrix, as_dense, blocks, number_distinct, vectors_of
+from zeromass.design.matrices import Matrix, as_dense, vectors_of
+from zeromass.design.rows import blocks, number_distinct
 from zeromass.errors import DataError, listing
 
 _ALIASED = 1e-11

@@ -196,7 +196,9 @@ def _undetermined(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
         typical = spec.rows.repeats @ spec.rows.parts[name].matrix / spec.rows.repeats.sum()
         logits = posterior[f"{name}_coef"].to_numpy() @ typical
         prior = spec.coefficient_slots(name)[part.scaling.intercepts.argmax()].prior
-        if logits.std() > _LITTLE_NARROWED * prior.parameters.get("sigma", WIDTH):
+        sigma = prior.parameters.get("sigma", WIDTH)
+        # A one-sided limit leaves about 0.4 of a wide prior. A tight one must be all but unmoved.
+        if logits.std() > min(_LITTLE_NARROWED * max(sigma, WIDTH), 0.7 * sigma):
             lower, upper = expit(np.quantile(logits, [0.055, 0.945]))
             yield (
                 f"The probability of a structural zero ({name}_coef; typically {lower:.2g} to "

@@ -12,9 +12,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
-from scipy.linalg import block_diag
 
 from zeromass.design.effects import EffectBlock, Member, variable_name
+from zeromass.design.matrices import block_diag
 from zeromass.priors.defaults import WIDTH
 
 if TYPE_CHECKING:

@@ -284,7 +284,7 @@ class Fit:
         self,
         leave_out: str | None = None,
         *,
-        max_refits: int = 25,
+        max_refits: int | None = None,
         executor: Executor | None = None,
         progress: bool = True,
     ) -> LeaveOneOut:
@@ -298,8 +298,9 @@ class Fit:
         leave_out : str, optional
             A column whose whole groups are left out. By default each row is, given the rest of
             its group, and with ``repeats=`` one copy at a time.
-        max_refits : int
-            If more units than this need a refit, it raises ``ModelError``.
+        max_refits : int, optional
+            If more units than this need a refit, it raises ``ModelError``. By default 25, or 100
+            where Laplace's approximation makes them quick.
         executor : concurrent.futures.Executor, optional
             Where to run the refits. The results are the same everywhere.
         progress : bool

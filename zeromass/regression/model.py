@@ -184,7 +184,7 @@ class Model:
         nuts_sampler : {"nutpie", "numpyro"}
             ``"numpyro"`` runs on JAX, and so on a GPU if JAX has one. It needs the extra ``jax``.
         **sampler_options
-            ``tune`` (250), ``cores``, ``target_accept`` (which fixes the step),
+            ``tune``, ``cores``, ``target_accept`` (which fixes the step),
             ``maxdepth`` (10), ``adaptation`` (``"diag"`` or ``"low_rank"``), ``retry`` (False
             samples only once), and ``nuts``, a dict of any other settings of the sampler's.
         """

@@ -9,9 +9,9 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pytensor.tensor import TensorVariable
-from scipy.linalg import block_diag
 
 from zeromass.design.effects import variable_name
+from zeromass.design.matrices import block_diag
 from zeromass.distributions.evaluation import AsData
 from zeromass.priors.defaults import WIDTH
 from zeromass.priors.distributions import create_together

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from zeromass.design.effects import Member
-from zeromass.design.rows import Rows, as_dense
+from zeromass.design.matrices import as_dense
+from zeromass.design.rows import Rows
 from zeromass.regression.specification import Specification
 from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
 

@@ -12,15 +12,23 @@ from zeromass.parallel import one_blas_thread
 from zeromass.regression.diagnostics import Diagnostics, diagnose
 from zeromass.regression.sampler.coordinates import Coordinates
 from zeromass.regression.sampler.curvature import fit_coordinates
-from zeromass.regression.sampler.laplace import Resampled, UntrustedError, run_laplace
+from zeromass.regression.sampler.laplace import (
+    Resampled,
+    UntrustedError,
+    departure_from_normal,
+    run_laplace,
+)
 from zeromass.regression.sampler.nuts import run_nuts
 from zeromass.regression.sampler.target import Target
 from zeromass.regression.settings import SamplerSettings
 from zeromass.regression.specification import Specification
 
 # Chains start in the bulk with the right scales, so they need little warm-up.
-_TUNE = 250
-_RETRY_ACCEPTS = (0.95, 0.99)
+_TUNE, _BRISK_TUNE = 250, 120
+_ACCEPT, _GROUP_ACCEPT, _RETRY_ACCEPTS = 0.8, 0.87, (0.87, 0.95, 0.99)
+# A regular posterior does best with long steps, which halve the work. They are tried where that
+# work is large. Group effects are regular if they are many enough to determine their sd.
+_BRISK_ACCEPT, _BRISK_GROUP_ACCEPT, _BRISK_ROWS, _BRISK_LEVELS = 0.65, 0.7, 5000, 1000
 _MOST_KEPT = 500_000_000
 _LONGER, _MOST_THINNING, _MOST_STORED = 3, 9, 100_000_000
 
@@ -41,7 +49,7 @@ def sample(
             "GB. Use fewer draws."
         )
     with one_blas_thread():
-        coordinates = fit_coordinates(target)
+        coordinates = fit_coordinates(target, settings.options.get("cores"))
         _check_estimates(spec, target.report(coordinates.centre[None, None])[0])
         method = _laplace if settings.method == "laplace" else _nuts
         (posterior, statistics), diagnostics = method(spec, target, coordinates, settings)
@@ -92,7 +100,8 @@ def _nuts(
     notes: dict[str, str] | None = None,
 ) -> tuple[_Run, Diagnostics]:
     """Sample with NUTS, and again if a smaller step or longer chains would help."""
-    accept, thin, attempt = _first_accept(spec, settings), 1, 0
+    accept = first = _first_accept(spec, coordinates, settings)
+    thin, attempt = 1, 0
     settings.say(f"Sampling {settings.chains} chains of {settings.draws} draws.")
     while True:
         run = _run(target, coordinates, settings, accept, thin, attempt)
@@ -103,12 +112,12 @@ def _nuts(
             break
         posterior, statistics = run
         statistics.attrs |= notes or {}
-        statistics.attrs["smaller_step"] = int(accept > _first_accept(spec, settings))
+        statistics.attrs["smaller_step"] = int(accept > first)
         _check_estimates(spec, posterior)
         diagnostics = diagnose(spec, posterior, statistics)
-        smaller = [value for value in _RETRY_ACCEPTS if value > accept]
-        longer = thin * _LONGER
-        stored = settings.chains * settings.draws * longer * len(target.start)
+        smaller = [value for value in _RETRY_ACCEPTS if value > accept + 0.1 * (accept <= _ACCEPT)]
+        room = _MOST_STORED // (settings.chains * settings.draws * len(target.start))
+        longer = min(thin * _LONGER, _MOST_THINNING, room)
         if not (posterior.attrs["complete"] and settings.retry):
             break
         if diagnostics.divergences and smaller and "target_accept" not in settings.options:
@@ -116,7 +125,7 @@ def _nuts(
             settings.say(
                 f"{diagnostics.divergences} draws diverged. Sampling again with a smaller step."
             )
-        elif diagnostics.longer_would_help and longer <= _MOST_THINNING and stored <= _MOST_STORED:
+        elif diagnostics.longer_would_help and longer >= 2 * thin:
             thin = longer
             settings.say(f"The chains mixed slowly. Running them {thin} times as long.")
         else:
@@ -133,8 +142,17 @@ def _sampler(target: Target, name: str) -> Callable[..., tuple[np.ndarray, xr.Da
     return partial(run_numpyro, target)
 
 
-def _first_accept(spec: Specification, settings: SamplerSettings) -> float:
-    return settings.options.get("target_accept", 0.87 if spec.design.blocks else 0.8)
+def _first_accept(
+    spec: Specification, coordinates: Coordinates, settings: SamplerSettings
+) -> float:
+    if "target_accept" in settings.options:
+        return settings.options["target_accept"]
+    large = len(spec.rows) >= _BRISK_ROWS and settings.retry
+    if blocks := spec.design.blocks:
+        many = all(block.size >= _BRISK_LEVELS and len(block.members) == 1 for block in blocks)
+        return _BRISK_GROUP_ACCEPT if large and many else _GROUP_ACCEPT
+    regular = large and departure_from_normal(coordinates, settings.options.get("cores")) < 1
+    return _BRISK_ACCEPT if regular else _ACCEPT
 
 
 def _check_estimates(spec: Specification, posterior: xr.Dataset) -> None:
@@ -156,13 +174,14 @@ def _run(
     attempt: int,
 ) -> _Run | None:
     """Sample once. Returns None if interrupted before the first draw."""
+    tune = _TUNE if accept >= _ACCEPT else _BRISK_TUNE
     points, statistics = _sampler(target, settings.nuts_sampler)(
         coordinates,
         draws=settings.draws * thin,
         chains=settings.chains,
         seed=int(np.random.default_rng([settings.seed, attempt]).integers(2**63)),
         progress_bar=settings.progress,
-        **({"tune": _TUNE * min(thin, 4)} | settings.options | {"target_accept": accept}),
+        **({"tune": tune * min(thin, 4)} | settings.options | {"target_accept": accept}),
     )
     if not np.isfinite(points[..., 0]).any():
         return None

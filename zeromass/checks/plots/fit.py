@@ -1,7 +1,11 @@
 """Figures that set a fit against its data."""
 
 import numpy as np
-from arviz_stats.ecdf_utils import ecdf_pit
+from arviz_stats.ecdf_utils import (
+    compute_ecdf,
+    get_pointwise_confidence_band,
+    simulate_confidence_bands,
+)
 from matplotlib.figure import Figure
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
@@ -11,7 +15,7 @@ from zeromass.checks.plots.style import DATA, FAILED, LINE, MODEL, panels, text
 _BAND = 0.89
 _TAILS = [(1 - _BAND) / 2, (1 + _BAND) / 2]
 _BAND_LABEL = f"Replicates ({_BAND:.0%})"
-_MOST_POINTS, _MOST_COUNTS = 5000, 40
+_MOST_POINTS, _MOST_COUNTS, _PIT_POINTS = 5000, 40, 200
 
 
 def plot_calibration(prob_zero: np.ndarray, y: np.ndarray, replicates: np.ndarray) -> Figure:
@@ -108,7 +112,12 @@ def plot_residuals(residuals: np.ndarray, fitted: np.ndarray) -> Figure:
 
 def plot_loo_pit(pit: np.ndarray) -> Figure:
     """Draw the PIT values' distribution function less the uniform's, in ArviZ's band."""
-    grid, observed, lower, upper = ecdf_pit(pit, 0.95, n_simulations=500)
+    grid = np.linspace(0, 1, min(len(pit), _PIT_POINTS) + 2)[1:-1]
+    # On so few points the band's level hardly depends on the number of rows, once that is large.
+    count, rng = min(len(pit), 20_000), np.random.default_rng(0)
+    level = simulate_confidence_bands(count, 1, grid, 0.95, 500, rng)
+    lower, upper = get_pointwise_confidence_band(level, len(pit), grid)
+    observed = compute_ecdf(pit, grid)
     figure, (axes,) = panels(width=6)
     axes.fill_between(
         grid,

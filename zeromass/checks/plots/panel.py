@@ -85,7 +85,7 @@ def _zeros_in_a_group(axes: Axes, check: "Check") -> None:
 
 def _finish(figure: Figure | SubFigure, check: "Check") -> None:
     keys = [
-        Patch(color=MODEL, label=f"Replicates (bars: {check.prob:.0%})"),
+        Patch(color=MODEL, label=f"Replicates (any intervals are {check.prob:.0%})"),
         Line2D([], [], color=DATA, marker="o", label="Data"),
         Line2D([], [], color=FAILED, marker="o", label="Failed"),
     ]

@@ -6,7 +6,14 @@ import numpy as np
 
 from zeromass.distributions.kernel.compiler import inlined, internal
 from zeromass.distributions.kernel.density import deviance_terms
-from zeromass.distributions.kernel.elementary import dot, exp, lgamma, log1mexp, log_ratio
+from zeromass.distributions.kernel.elementary import (
+    accumulate,
+    dot,
+    exp,
+    lgamma,
+    log1mexp,
+    log_ratio,
+)
 from zeromass.distributions.kernel.incomplete_gamma import log_gamma_tail, log_poisson
 from zeromass.distributions.kernel.series import NEGLIGIBLE
 
@@ -14,7 +21,7 @@ from zeromass.distributions.kernel.series import NEGLIGIBLE
 _SADDLEPOINT_FROM = math.log(1e8)
 _MOST_TERMS = 200_000
 # Within these the double series is short, and its exponents are small enough to keep their digits.
-_SHORT_Z, _SHORT_RATE = 30.0, 300.0
+_SHORT_Z, _SHORT_RATE = 60.0, 300.0
 
 
 @inlined
@@ -89,16 +96,17 @@ def _sum_tail(y: float, mu: float, phi: float, p: float, upper: bool) -> float:
 
 
 @internal
-def _short_lower_tail(z: float, rate: float, alpha: float) -> float:
-    """Return P(0 < Y <= y), where z is y over the Gamma scale, by each Gamma's power series.
+def _short_lower_tail(z: float, rate: float, alpha: float) -> tuple[float, float, float]:
+    """Return P(0 < Y <= y) and its first two derivatives in log y, by each Gamma's power series.
 
-    The series of a run of counts are summed side by side, which vectorises.
+    z is y over the Gamma scale. The series of a run of counts are summed side by side, which
+    vectorises.
     """
-    width = 16 if rate < 12.0 else 32
+    width = 8 if alpha > 2.0 else 16 if rate < 12.0 else 32
     work = np.empty((5, width))
     shapes, scales, tops, bottoms, chances = work[0], work[1], work[2], work[3], work[4]
     length, log_z = int(z + 8.0 * math.sqrt(z) + 9.0), math.log(z)
-    total, chance, n = 0.0, math.exp(-rate), 0.0
+    total, slope, bend, chance, n = 0.0, 0.0, 0.0, math.exp(-rate), 0.0
     while True:
         for i in range(width):
             chance *= rate / (n + i + 1.0)
@@ -110,28 +118,50 @@ def _short_lower_tail(z: float, rate: float, alpha: float) -> float:
                 bottoms[i] *= (shapes[i] + k) * scales[i]
                 tops[i] = bottoms[i] + z * scales[i] * tops[i]
         for i in range(width):
-            tops[i] *= exp(shapes[i] * log_z - z - lgamma(shapes[i] + 1.0)) / bottoms[i]
+            first = exp(shapes[i] * log_z - z - lgamma(shapes[i] + 1.0))
+            tops[i] *= first / bottoms[i]
+            term = chances[i] * first * shapes[i]
+            slope, bend = accumulate(slope, term), accumulate(bend, term * (shapes[i] - z))
         total, n = total + dot(chances, tops), n + width
         # The Gamma's probability falls with n, and the Poisson's tail is below a geometric one.
         left = chance * rate / (n + 1.0 - rate) if n > rate else 1.0
         if not tops[-1] * left > 1e-17 * total:
-            return total
+            return total, slope, bend
+
+
+@internal
+def short_tail(
+    y: float, mu: float, rate: float, p: float, upper: bool
+) -> tuple[float, float, float]:
+    """Return ``log_positive_tail``, y f(y) over that tail, and the slope of log(y f) in log y.
+
+    They are NaN where the series would be long or would lose digits.
+    """
+    alpha = (2.0 - p) / (p - 1.0)
+    z = rate * alpha * (y / mu)
+    if 1e-30 < z < _SHORT_Z and 1e-30 < rate < _SHORT_RATE:
+        (lower, slope, bend), positive = _short_lower_tail(z, rate, alpha), -math.expm1(-rate)
+        if 1e-40 < lower < 0.99 * positive:
+            tail = positive - lower if upper else lower
+            return math.log(tail), slope / tail, bend / slope
+    return np.nan, np.nan, np.nan
 
 
 @internal
 def log_positive_tail(y: float, mu: float, phi: float, p: float, upper: bool) -> float:
     """Return log P(Y > y) or log P(0 < Y <= y), for finite y above 0."""
-    log_lambda, alpha = log_rate(mu, phi, p), (2.0 - p) / (p - 1.0)
-    rate = math.exp(log_lambda)
-    z = rate * alpha * (y / mu)
-    if 1e-30 < z < _SHORT_Z and 1e-30 < rate < _SHORT_RATE:
-        lower, positive = _short_lower_tail(z, rate, alpha), -math.expm1(-rate)
-        if 1e-40 < lower < 0.99 * positive:
-            return math.log(positive - lower if upper else lower)
+    short = short_tail(y, mu, math.exp(log_rate(mu, phi, p)), p, upper)[0]
+    return long_tail(y, mu, phi, p, upper) if math.isnan(short) else short
+
+
+@internal
+def long_tail(y: float, mu: float, phi: float, p: float, upper: bool) -> float:
+    """Return the same for any y, from the sum for the smaller side."""
     outer = _sum_tail(y, mu, phi, p, y > mu)
     if upper == (y > mu):
         return outer
-    log_positive = log1mexp(-rate) if log_lambda > -700.0 else log_lambda
+    log_lambda = log_rate(mu, phi, p)
+    log_positive = log1mexp(-math.exp(log_lambda)) if log_lambda > -700.0 else log_lambda
     if outer - log_positive < math.log(0.99):
         return log_positive + log1mexp(outer - log_positive)
     return _sum_tail(y, mu, phi, p, upper)

@@ -6,17 +6,20 @@ With group effects, the mode in those coordinates is that of Laplace's approxima
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.sparse.linalg import LinearOperator, cg
 
 from zeromass.errors import ModelError
+from zeromass.parallel import in_threads
 from zeromass.regression.sampler.coordinates import Coordinates
 from zeromass.regression.sampler.target import Target
 
 _ROUNDS = 12
 _STEP = 1e-4
+_THREADED_ROWS = 20_000
 # Up to this many coordinates, the scores share the dense linear map with the globals.
 _MOST_DENSE = 200
 # A knee so far down that an sd's coordinate is its log, on which it has a mode.
@@ -31,10 +34,10 @@ def _curvature_along(
     return np.nan_to_num(slopes / (2 * _STEP), nan=0, posinf=0, neginf=0)
 
 
-def _whiten(coordinates: Coordinates) -> Coordinates:
+def _whiten(coordinates: Coordinates, threads: int | None) -> Coordinates:
     size, dense = len(coordinates.centre), len(coordinates.axes)
-    moves = np.eye(dense, size)
-    rows = np.array([_curvature_along(coordinates, np.zeros(size), move)[:dense] for move in moves])
+    along = partial(_curvature_along, coordinates, np.zeros(size))
+    rows = np.array([row[:dense] for row in in_threads(along, np.eye(dense, size), None, threads)])
     curvatures, directions = np.linalg.eigh((rows + rows.T) / 2)
     # Away from the mode a curvature may be flat or negative; no axis grows much in one round.
     axes = (directions / np.sqrt(np.maximum(np.abs(curvatures), 0.1))) @ directions.T
@@ -96,9 +99,10 @@ def _condition_scores(coordinates: Coordinates, target: Target) -> Coordinates:
     return replace(coordinates, information=precision - 1, shifts=np.nan_to_num(shifts))
 
 
-def fit_coordinates(target: Target) -> Coordinates:
+def fit_coordinates(target: Target, threads: int | None = None) -> Coordinates:
     """Return coordinates centred on the mode, in which the curvature there is 1."""
     size, segments = len(target.start), target.segments
+    threads = threads if len(target.layout.spec.rows) >= _THREADED_ROWS else 1
     n_global = int(segments[0, 0]) if len(segments) else size
     dense = int(max([n_global, *(last for last in segments[:, 1] if last <= _MOST_DENSE)]))
     coordinates = Coordinates(
@@ -114,10 +118,10 @@ def fit_coordinates(target: Target) -> Coordinates:
             "The data have no probability at the model's starting values. Check the offsets, which "
             "are on the log scale, and any priors that you set."
         )
-    coordinates = _whiten(_condition_scores(coordinates, target))
+    coordinates = _whiten(_condition_scores(coordinates, target), threads)
     for _ in range(_ROUNDS):
         coordinates, gain = _climb(coordinates)
-        coordinates = _whiten(_condition_scores(coordinates, target))
+        coordinates = _whiten(_condition_scores(coordinates, target), threads)
         if gain < 0.05:
             break
     return _soften_sds(coordinates)

@@ -15,13 +15,15 @@ from pytensor.graph import Apply, Variable
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
 from zeromass.distributions.kernel.compiler import SOURCE_HASH, Entry, Floats, inlined, internal
-from zeromass.distributions.kernel.elementary import dot
+from zeromass.distributions.kernel.elementary import accumulate
 from zeromass.distributions.kernel.pointers import address_of, call_for_status, floats, pointer
 from zeromass.distributions.lowering import PREDICTORS, VALUES, WEIGHTS
 from zeromass.distributions.ops import KernelOp
 from zeromass.regression.sampler.terms import Term, count_sums
 
-_COLUMN = np.dtype([(name, np.int64) for name in ("predictor", "slot", "values", "codes")])
+_COLUMN = np.dtype([(name, np.int64) for name in "predictor slot values stride codes".split()])
+# Columns without codes are taken this many at a time, which halves the passes over memory.
+_BUNDLE = 4
 _TERM = np.dtype(
     [
         (name, np.int64)
@@ -43,7 +45,7 @@ class Program:
     def __init__(self, terms: Sequence[Term], one: int) -> None:
         self._kept: list[Any] = [term.code for term in terms]
         n_sums = count_sums(terms, one)
-        records = np.array([self._record(term) for term in terms], _TERM)
+        records = np.array([self._record(term, one) for term in terms], _TERM)
         self.table = np.array([self._address(records, _TERM), len(terms), n_sums], np.int64)
 
     def _address(self, values: Any, dtype: Any = np.float64) -> int:
@@ -52,12 +54,17 @@ class Program:
         self._kept.append(np.ascontiguousarray(values, dtype))
         return self._kept[-1].ctypes.data
 
-    def _record(self, term: Term) -> tuple[int, ...]:
-        columns = [
-            (number, c.slot, self._address(c.values), self._address(c.codes, np.uint32))
-            for number, predictor in enumerate(term.predictors)
-            for c in predictor
-        ]
+    def _record(self, term: Term, one: int) -> tuple[int, ...]:
+        # A stride of 0 reads the same block of ones or zeros again and again.
+        ones, zeros = (self._address(np.full(term.code.block, value)) for value in (1.0, 0.0))
+        columns = []
+        for number, predictor in enumerate(term.predictors):
+            plain, coded = [], []
+            for c in predictor:
+                values = (ones, 0) if c.values is None else (self._address(c.values), 8)
+                record = number, c.slot, *values, self._address(c.codes, np.uint32)
+                (plain if c.codes is None else coded).append(record)
+            columns += plain + [(number, one, zeros, 0, 0)] * (-len(plain) % _BUNDLE) + coded
         return (
             *(
                 term.code.kernel.address,
@@ -76,36 +83,57 @@ def _codes(address: int, start: int, count: int) -> np.ndarray:
     return numba.carray(pointer(address + 4 * start), count, np.uint32)
 
 
-@internal
-def _add_column(column: Any, parameters: Floats, start: int, predictor: Floats) -> None:
-    count, own = predictor.size, parameters[column["slot"] :]
-    values, codes = (
-        floats(column["values"] + 8 * start, count),
-        _codes(column["codes"], start, count),
+@inlined
+def _values(column: Any, start: int, count: int) -> Floats:
+    return floats(column["values"] + column["stride"] * start, count)
+
+
+@inlined
+def _bundle(columns: Any, start: int, count: int) -> tuple[Floats, Floats, Floats, Floats]:
+    return (
+        _values(columns[0], start, count),
+        _values(columns[1], start, count),
+        _values(columns[2], start, count),
+        _values(columns[3], start, count),
     )
-    coefficient = own[0]
-    if column["codes"] == 0 and column["values"] == 0:
-        for i in range(count):
-            predictor[i] += coefficient
-    elif column["codes"] == 0:
-        for i in range(count):
-            predictor[i] += coefficient * values[i]
-    else:
-        scaled = column["values"] != 0
-        for i in range(count):
-            predictor[i] += own[codes[i]] * (values[i] if scaled else 1.0)
 
 
 @internal
-def _pull_column(column: Any, gradient: Floats, start: int, slopes: Floats, ones: Floats) -> None:
-    count, own = slopes.size, gradient[column["slot"] :]
-    values = floats(column["values"] + 8 * start, count) if column["values"] else ones
+def _add_columns(columns: Any, parameters: Floats, start: int, predictor: Floats) -> int:
+    """Add the first column, or the first bundle of them. Return how many that is."""
+    count, column = predictor.size, columns[0]
     if column["codes"] == 0:
-        own[0] += dot(slopes, values)
-        return
+        a, b, c, d = _bundle(columns, start, count)
+        by_a, by_b = parameters[column["slot"]], parameters[columns[1]["slot"]]
+        by_c, by_d = parameters[columns[2]["slot"]], parameters[columns[3]["slot"]]
+        for i in range(count):
+            predictor[i] += (by_a * a[i] + by_b * b[i]) + (by_c * c[i] + by_d * d[i])
+        return _BUNDLE
+    own, values = parameters[column["slot"] :], _values(column, start, count)
+    codes = _codes(column["codes"], start, count)
+    for i in range(count):
+        predictor[i] += own[codes[i]] * values[i]
+    return 1
+
+
+@internal
+def _pull_columns(columns: Any, gradient: Floats, start: int, slopes: Floats) -> int:
+    """Pass a predictor's slopes back to the same columns."""
+    count, column = slopes.size, columns[0]
+    if column["codes"] == 0:
+        a, b, c, d = _bundle(columns, start, count)
+        of_a, of_b, of_c, of_d = 0.0, 0.0, 0.0, 0.0
+        for i in range(count):
+            of_a, of_b = accumulate(of_a, slopes[i] * a[i]), accumulate(of_b, slopes[i] * b[i])
+            of_c, of_d = accumulate(of_c, slopes[i] * c[i]), accumulate(of_d, slopes[i] * d[i])
+        for k, total in enumerate((of_a, of_b, of_c, of_d)):
+            gradient[columns[k]["slot"]] += total
+        return _BUNDLE
+    own, values = gradient[column["slot"] :], _values(column, start, count)
     codes = _codes(column["codes"], start, count)
     for i in range(count):
         own[codes[i]] += slopes[i] * values[i]
+    return 1
 
 
 @internal
@@ -115,7 +143,7 @@ def _run(term: Any, parameters: Floats, gradient: Floats, backward: bool) -> flo
     columns = numba.carray(pointer(term["columns"]), term["n_columns"], _COLUMN)
     slots = numba.carray(pointer(term["scalars"]), term["n_scalars"], np.int64)
     work = np.empty((PREDICTORS + term["n_predictors"], block))
-    ones, scalars = np.ones(min(block, n_rows)), np.empty(slots.size)
+    scalars = np.empty(slots.size)
     sums = np.zeros(1 + slots.size)
     for k in range(slots.size):
         scalars[k] = parameters[slots[k]]
@@ -129,8 +157,10 @@ def _run(term: Any, parameters: Floats, gradient: Floats, backward: bool) -> flo
             predictor = work[row]
             for i in range(count):
                 predictor[i] = 0.0
-        for column in columns:
-            _add_column(column, parameters, start, work[PREDICTORS + column["predictor"], :count])
+        k = 0
+        while k < len(columns):
+            predictor = work[PREDICTORS + columns[k]["predictor"], :count]
+            k += _add_columns(columns[k:], parameters, start, predictor)
         data = term["data"] + 8 * start
         arguments = count, address_of(work), block, address_of(scalars), slots.size, data, n_rows
         if not call_for_status(term["kernel"], (*arguments, address_of(sums))):
@@ -139,10 +169,10 @@ def _run(term: Any, parameters: Floats, gradient: Floats, backward: bool) -> flo
             for i in range(count):
                 parameters[targets[i]] += given[i] * work[VALUES, i]
             continue
-        for column in columns:
-            _pull_column(
-                column, gradient, start, work[PREDICTORS + column["predictor"], :count], ones
-            )
+        k = 0
+        while k < len(columns):
+            slopes = work[PREDICTORS + columns[k]["predictor"], :count]
+            k += _pull_columns(columns[k:], gradient, start, slopes)
     for k in range(slots.size * backward):
         gradient[slots[k]] += sums[1 + k]
     return 0.0 if routed else sums[0]

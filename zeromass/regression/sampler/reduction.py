@@ -17,6 +17,10 @@ from zeromass.regression.sampler.tables import tabulate
 from zeromass.regression.sampler.terms import Code, Column, Term, lower
 from zeromass.zeros.likelihood import Likelihood, Quantity, group_log_likelihood
 
+# In sorted data each row waits for the last to add to their level's gradient. Shuffling ends
+# that, and costs nothing while the levels fit in the processor's cache.
+_SHUFFLED_FROM, _CACHED_LEVELS = 2000, 30_000
+
 
 def build_terms(layout: Layout, collapse: bool = True) -> list[Term]:
     """Return the log-likelihood of the model's rows, with any group state summed out.
@@ -72,6 +76,9 @@ def _cells(
     """Return the cell of equal inputs of each selected row, and one row from each cell."""
     columns = chain(*map(rows.columns, names), keys)
     cell, first = number_distinct((column[among] for column in columns), among.sum())
+    if len(first) >= _SHUFFLED_FROM and all(c.max() < _CACHED_LEVELS for c in rows.codes.values()):
+        order = np.random.default_rng(0).permutation(len(first))
+        cell, first = np.argsort(order)[cell], first[order]
     return cell, np.flatnonzero(among)[first]
 
 

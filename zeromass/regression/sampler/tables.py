@@ -15,7 +15,7 @@ from zeromass.zeros.likelihood import Inputs, Likelihood
 
 _FEWEST_ROWS, _ROWS_PER_ENTRY = 4000, 16
 # What reading by a code costs, in plain columns, and the least that a table must replace.
-_CODED_COST, _WORTHWHILE = 3, 6
+_CODED_COST, _WORTHWHILE = 5, 10
 
 
 @dataclass

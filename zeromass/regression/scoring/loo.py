@@ -16,15 +16,23 @@ from zeromass.regression.scoring.refits import Refitter
 from zeromass.regression.scoring.units import Units, affordable, observations
 
 _FEWEST_DRAWS = 100
+_MOST_RATIOS, _MOST_REFITS = 100, 25
 # Fitting a tail takes most of a millisecond, so past this many units it is done only where needed.
 _MOST_SMOOTHED = 1000
 
 
 def leave_one_out(
-    draws: Draws, idata: xr.DataTree, leave_out: str | None, max_refits: int, refitter: Refitter
+    draws: Draws,
+    idata: xr.DataTree,
+    leave_out: str | None,
+    max_refits: int | None,
+    refitter: Refitter,
 ) -> LeaveOneOut:
     """Score by importance sampling, and refit the units for which that can't be trusted."""
-    check_count("max_refits", max_refits, least=0)
+    most_ratios, most_refits = (
+        (_MOST_RATIOS, _MOST_REFITS) if max_refits is None else [max_refits] * 2
+    )
+    check_count("max_refits", most_refits, least=0)
     if len(draws) < _FEWEST_DRAWS:
         raise ModelError(
             f"LOO needs {_FEWEST_DRAWS} or more draws, not {len(draws)}. Fit with more."
@@ -54,14 +62,18 @@ def leave_one_out(
     # Leverage means nothing where tight priors leave the draws no room to learn from a unit.
     distrusted |= units.decisive(spec)[first] & (in_sample - elpd > 1e-6)
     doubted = np.flatnonzero(distrusted | ~(pareto_k <= good_k(len(thinned))))
-    if len(doubted) > max_refits:
+    seed, elpd[doubted] = posterior.attrs["seed"], np.nan
+    if len(doubted) <= most_ratios:
+        elpd[doubted] = refitter.by_evidence(spec, units, first[doubted], seed)
+    left = doubted[np.isnan(elpd[doubted])]
+    if len(left) > most_refits:
         raise ModelError(
-            f"Importance sampling can't be trusted for {len(doubted):,} of {len(first):,} held-out "
-            f"units ({listing(units.labels[first[doubted]], 5)}), and max_refits is {max_refits}. "
+            f"Importance sampling can't be trusted for {len(left):,} of {len(first):,} held-out "
+            f"units ({listing(units.labels[first[left]], 5)}), and max_refits is {most_refits}. "
             f"Use fit.kfold(leave_out={leave_out!r}), or raise max_refits to refit each of them."
         )
-    folds = [first[[unit]] for unit in doubted]
-    elpd[doubted], sound = refitter.scores(spec, units, folds, posterior.attrs["seed"])
+    folds = [first[[unit]] for unit in left]
+    elpd[left], sound = refitter.scores(spec, units, folds, seed)
     pareto_k[doubted] = 0
     elpd, in_sample, pareto_k = scores[:, same[units.reported]]
     labels = units.labels[units.reported]
