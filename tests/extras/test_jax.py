@@ -13,6 +13,8 @@ import zeromass as zm
 from tests.distributions.test_accuracy import assert_reference_density, assert_reference_tails
 from tests.distributions.test_tweedie import assert_same_posterior
 from tests.helpers import sampler_target
+from zeromass.distributions.jax_backend.density import log_density
+from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS
 from zeromass.regression import settings
 from zeromass.regression.sampler import tables
 from zeromass.regression.sampler.curvature import fit_coordinates
@@ -44,14 +46,20 @@ def test_density_and_gradients_on_every_reference_row(interface):
     assert_reference_density(interface)
 
 
+@pytest.mark.parametrize("p", [1.003, 1.3, 1.98])
+def test_rows_that_share_one_p(p):
+    # These take the table of counts, up to its largest.
+    y = (np.geomspace(0.02, 99, 200) * (2 - p)) ** (1 / (2 - p))
+    got = log_density(y, 1.3 * y, np.ones(200), np.full(200, p))
+    assert_allclose(got, ROW_FUNCTIONS["logpdf_with_gradient"](y, 1.3 * y, 1, p), 1e-10, 1e-11)
+
+
 def test_tails_on_every_reference_row():
     inputs, tails = symbolic(lambda law, y: [pm.logcdf(law, y), pm.logccdf(law, y)])
     assert_reference_tails(pytensor.function(inputs, tails, mode="JAX"))
 
 
 def test_impossible_values_and_invalid_parameters():
-    from zeromass.distributions.jax_backend.density import log_density
-
     rows = np.array(
         [[-1, 1, 1, 1.5], [np.inf, 1, 1, 1.5], [1, 0, 1, 1.5], [1, 1, 1, 2], [np.nan, 1, 1, 1.5]]
     )

@@ -11,6 +11,7 @@ from tests.distributions.test_tweedie import assert_same_posterior
 from tests.helpers import numerical_gradient, sampler_log_likelihood, sampler_target
 from zeromass import parallel
 from zeromass.design import encoding
+from zeromass.regression.sampler import fusion
 from zeromass.regression.sampler.reduction import build_terms
 from zeromass.regression.scoring import loo
 
@@ -76,7 +77,8 @@ def test_a_sparse_design_refuses_the_same_data(policies, monkeypatch):
 
 
 @pytest.mark.parametrize("zeros", [None, zm.GroupState(group="g")], ids=["plain", "state"])
-def test_tables_and_folded_exposure_give_the_plain_sum(policies, zeros):
+def test_tables_fusion_and_folded_exposure_give_the_plain_sum(policies, zeros, monkeypatch):
+    monkeypatch.setattr(fusion, "_FEWEST_ROWS", 1000)
     model = zm.Model("y ~ region + brand + age + x", policies, exposure="t", zeros=zeros)
     target = sampler_target(model)
     assert build_terms(target.layout)[0].targets is not None  # A table comes first.

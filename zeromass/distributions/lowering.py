@@ -119,6 +119,8 @@ class RowLoop:
             raise ModelError(f"A likelihood must be elementwise, but this one uses {node.op}.")
         op, arguments = node.op.scalar_op, [self._name(item) for item in node.inputs]
         kind = type(op).__name__ if type(op).__module__.startswith("pytensor.") else None
+        if kind == "TrueDiv" and node.inputs[1] not in self._varying:
+            return "{} * (1.0 / {})".format(*arguments)  # LLVM lifts this division out of the loop.
         if kind in _OPERATORS:
             return f" {_OPERATORS[kind]} ".join(arguments)
         if kind in _TEMPLATES:

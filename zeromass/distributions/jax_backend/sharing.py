@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from numba.extending import is_jitted
 
-# What those functions name that only numba can run.
+# JAX's own versions of what those functions name.
 _NATIVE = {
     "np": jnp,
     "math": jnp,
+    "exp": jnp.exp,
     "min": jnp.minimum,
     "max": jnp.maximum,
     "_bits": lambda x: jax.lax.bitcast_convert_type(jnp.float64(x), jnp.int64),

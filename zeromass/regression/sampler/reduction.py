@@ -12,6 +12,7 @@ import numpy as np
 
 from zeromass.design.rows import Rows, number_distinct
 from zeromass.families.base import Positives
+from zeromass.regression.sampler.fusion import fuse
 from zeromass.regression.sampler.layout import Layout
 from zeromass.regression.sampler.tables import tabulate
 from zeromass.regression.sampler.terms import Code, Column, Term, lower
@@ -57,7 +58,8 @@ def build_terms(layout: Layout, collapse: bool = True) -> list[Term]:
             )
         )
     terms.append(_term(layout, by_row, "log_recorded_zero", zeros, plain_zero))
-    return tabulate([term for term in terms if term], likelihood, layout.one + 1 + n_sums)
+    present = [term for term in terms if term is not None]
+    return [fuse(term) for term in tabulate(present, likelihood, layout.one + 1 + n_sums)]
 
 
 def _fold_exposure(likelihood: Likelihood, rows: Rows) -> Rows:

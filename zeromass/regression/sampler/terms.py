@@ -1,7 +1,7 @@
 """A sum over rows of one expression: its compiled kernel and the data that it reads."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -30,7 +30,7 @@ class Column:
         return Column(self.slot, *(v if v is None else v[rows] for v in (self.values, self.codes)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Code:
     """What computes a term.
 
@@ -87,18 +87,27 @@ def lower(
     scalars: tuple[str, ...],
     data: tuple[str, ...],
 ) -> Code:
-    """Compile a quantity with its derivatives."""
-    inputs, weight = {name: pt.dscalar(name) for name in names}, pt.dscalar("weight")
+    """Compile a quantity of the likelihood."""
+    inputs = {name: pt.dscalar(name) for name in names}
     value = likelihood.express(quantity, inputs)
     (value,), in_data, lay_out = separate_data([value], {name: inputs[name] for name in data})
-    free = [inputs[name] for name in (*predictors, *scalars)]
-    slopes = pt.grad(value, free, disconnected_inputs="ignore") if free else []
+    by_row, shared = ([inputs[name] for name in kind] for kind in (predictors, scalars))
+    return replace(compile_expression(by_row, shared, list(in_data), value), lay_out=lay_out)
+
+
+def compile_expression(
+    predictors: list[Variable], scalars: list[Variable], data: list[Variable], value: Variable
+) -> Code:
+    """Compile one row's value, with its derivatives in the predictors and the scalars."""
+    free, weight = [*predictors, *scalars], pt.dscalar("weight")
+    weighted = weight * value
+    slopes = pt.grad(weighted, free, disconnected_inputs="ignore") if free else []
     loop = RowLoop(
-        in_work={weight: WEIGHTS} | {inputs[n]: PREDICTORS + k for k, n in enumerate(predictors)},
-        in_data=in_data,
-        scalars={inputs[name]: k for k, name in enumerate(scalars)},
-        results=[value, *(weight * item for item in (value, *slopes))],
+        in_work={weight: WEIGHTS} | {item: PREDICTORS + k for k, item in enumerate(predictors)},
+        in_data={item: k for k, item in enumerate(data)},
+        scalars={item: k for k, item in enumerate(scalars)},
+        results=[value, weighted, *slopes],
     )
     stored = {0: VALUES} | {2 + k: PREDICTORS + k for k in range(len(predictors))}
     kernel = loop.compile(stored, summed=[1, *range(2 + len(predictors), 2 + len(free))])
-    return Code(kernel, loop.block, ([*free, *in_data], value), lay_out)
+    return Code(kernel, loop.block, ([*free, *data], value))
