@@ -30,7 +30,7 @@ from benchmarks.speed.harness import (
     versus,
 )
 
-_PATIENCE = 300
+_PATIENCE = 180
 _SALAMANDERS = "count ~ spp + mined + (1 | site)"
 
 

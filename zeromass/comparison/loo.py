@@ -25,6 +25,13 @@ def relative_efficiency(posterior: xr.Dataset) -> float:
     )
 
 
+def monte_carlo_error(pulls: Floats) -> float:
+    """Return the standard error of a total, from each draw's pull on it in the chains' order."""
+    if not pulls.any():
+        return 0.0
+    return float(np.sqrt(pulls @ pulls * len(pulls) / array_stats.ess(pulls[None], method="mean")))
+
+
 @dataclass(frozen=True)
 class Estimates:
     """Each unit's elpd, in-sample score and Pareto k, and each draw's pull on the total elpd."""

@@ -59,7 +59,7 @@ class Program:
         ones, zeros = (self._address(np.full(term.code.block, value)) for value in (1.0, 0.0))
         columns = []
         for number, predictor in enumerate(term.predictors):
-            plain, coded = [], []
+            plain, coded = list[Any](), list[Any]()
             for c in predictor:
                 values = (ones, 0) if c.values is None else (self._address(c.values), 8)
                 record = number, c.slot, *values, self._address(c.codes, np.uint32)

@@ -10,7 +10,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
-from zeromass.regression.sampler.terms import Code, Term, compile_expression
+from zeromass.regression.sampler.terms import Code, Column, Term, compile_expression
 
 _FEWEST_ROWS, _MOST_COLUMNS = 50_000, 12
 
@@ -37,7 +37,7 @@ def fuse(term: Term) -> Term:
     """Return a term with the same sum."""
     if len(term.weights) < _FEWEST_ROWS or term.code.expression is None or not term.predictors:
         return term
-    fused, rests, shapes = [], [], []
+    fused, rests, shapes = list[Column](), [], []
     for columns in term.predictors:
         plain = [k for k, column in enumerate(columns) if column.codes is None]
         plain = plain[: _MOST_COLUMNS - len(fused)]

@@ -7,7 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from zeromass.comparison.loo import Estimates, log_mean_exp, psis_loo, relative_efficiency
+from zeromass.comparison.loo import (
+    Estimates,
+    log_mean_exp,
+    monte_carlo_error,
+    psis_loo,
+    relative_efficiency,
+)
 from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, good_k, totals
 from zeromass.errors import ModelError, check_count, listing
 from zeromass.regression.posterior import Draws
@@ -85,7 +91,7 @@ def leave_one_out(
         p_loo_i=by_unit(in_sample - elpd, labels),
         observations=observations(spec, leave_out),
         refitted=units.labels[first[doubted]].tolist(),
-        mcse=float(np.sqrt(pulls @ pulls / efficiency)),
+        mcse=monte_carlo_error(pulls) / np.sqrt(efficiency if "importance_ess" in facts else 1),
         n_available=len(draws),
     )
 
