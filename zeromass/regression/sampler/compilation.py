@@ -71,7 +71,7 @@ def compile_log_posterior(
     on_compile: Callable[[], None],
 ) -> LogPosterior:
     """Return ``logp`` as a function of its value variables, laid end to end."""
-    logp, data = _separate_data(logp)
+    logp, data = _shared_as_inputs(logp)
     inputs = [*values, *data]
     offsets = np.cumsum([0, *map(math.prod, shapes)])
     places = [(8 * offset, *shape) for offset, shape in zip(offsets, shapes, strict=False)]
@@ -96,7 +96,7 @@ def compile_log_posterior(
     return LogPosterior(_compiled[key], table, list(data.values()))
 
 
-def _separate_data(logp: TensorVariable) -> tuple[TensorVariable, dict[Any, np.ndarray]]:
+def _shared_as_inputs(logp: TensorVariable) -> tuple[TensorVariable, dict[Any, np.ndarray]]:
     """Make inputs of the graph's shared variables."""
     shared = [root for root in graph_inputs([logp]) if isinstance(root, SharedVariable)]
     inputs = {variable: variable.type() for variable in shared}

@@ -19,8 +19,8 @@ from zeromass.regression.sampler.terms import Code, Column, Term, lower
 from zeromass.zeros.likelihood import Likelihood, Quantity, group_log_likelihood
 
 # In sorted data each row waits for the last to add to their level's gradient. Shuffling ends
-# that, and costs nothing while the levels fit in the processor's cache.
-_SHUFFLED_FROM, _CACHED_LEVELS = 2000, 30_000
+# that. It stays within runs of levels that fit in the processor's cache.
+_SHUFFLED_FROM, _CACHED_LEVELS = 2000, 2048
 
 
 def build_terms(layout: Layout, collapse: bool = True) -> list[Term]:
@@ -78,10 +78,13 @@ def _cells(
     """Return the cell of equal inputs of each selected row, and one row from each cell."""
     columns = chain(*map(rows.columns, names), keys)
     cell, first = number_distinct((column[among] for column in columns), among.sum())
-    if len(first) >= _SHUFFLED_FROM and all(c.max() < _CACHED_LEVELS for c in rows.codes.values()):
+    position = np.flatnonzero(among)[first]
+    if len(first) >= _SHUFFLED_FROM:
+        finest = max(rows.codes.values(), key=np.max, default=np.zeros(len(rows), int))
         order = np.random.default_rng(0).permutation(len(first))
-        cell, first = np.argsort(order)[cell], first[order]
-    return cell, np.flatnonzero(among)[first]
+        order = order[np.argsort(finest[position[order]] // _CACHED_LEVELS, kind="stable")]
+        cell, position = np.argsort(order)[cell], position[order]
+    return cell, position
 
 
 def _term(
