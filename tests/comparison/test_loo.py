@@ -12,7 +12,8 @@ from scipy import special, stats
 
 import zeromass as zm
 from tests.helpers import fit_at
-from zeromass.regression.scoring.refits import refit_scores
+from zeromass.comparison.loo import bridged_score
+from zeromass.regression.scoring.refits import Refitter, refit_scores
 from zeromass.regression.scoring.units import Units
 
 QUIET = {"seed": 1, "progress": False}
@@ -148,6 +149,37 @@ def test_untrustworthy_units_are_refitted_or_refused(frame):
     assert "Refitted" in str(loo)
     # A level that the refit hasn't seen has only its prior, so it is predicted much worse.
     assert np.all(loo.p_loo_i > 1.5)
+
+
+def with_outlier(value, method="nuts"):
+    """Return a fit, and its last row's exact score under the flat prior."""
+    y = np.append(np.random.default_rng(0).poisson(3, 200), value)
+    flat = {"mean_coef": zm.priors.Normal(0, 1e3)}
+    fit = zm.Model("y ~ 1", {"y": y}, family="poisson", priors=flat).fit(method=method, **QUIET)
+    return fit, stats.nbinom(y[:-1].sum(), 200 / 201).logpmf(value)
+
+
+@pytest.mark.parametrize("method", ["nuts", "laplace"])
+def test_loo_of_an_extreme_outlier_is_its_exact_predictive_probability(method):
+    fit, exact = with_outlier(400, method)
+    assert fit.loo().refitted == [200]
+    assert fit.loo().elpd_i[200] == pytest.approx(exact, abs=0.05)
+
+
+def test_a_bridge_to_a_refit_scores_an_outlier():
+    fit, exact = with_outlier(110)
+    units, refitter = Units.of(fit._spec, None), Refitter(None, "nuts", False)
+    scores, sound = refitter.by_bridge(fit._draws, units, np.array([200]), seed=1)
+    assert sound
+    assert scores[0] == pytest.approx(exact, abs=0.2)
+
+
+def test_a_bridge_scores_y_alone_when_the_fit_saw_more():
+    # theta is N(0, 1) without the unit. The fit saw y = 4 and n = 1, each N(theta, 1).
+    rng = np.random.default_rng(0)
+    thetas = rng.normal(0, 1, 40_000), rng.normal(5 / 3, 3**-0.5, 10_000)
+    logs = [np.cumsum(stats.norm.logpdf([[4], [1]], theta), axis=0) for theta in thetas]
+    assert bridged_score(*logs) == pytest.approx(stats.norm.logpdf(4, 0, 2**0.5), abs=0.03)
 
 
 def test_crossed_effects_within_a_unit_are_not_passed_off_as_integrated(frame):

@@ -49,18 +49,6 @@ def test_it_falls_back_to_nuts(salamanders, capsys):
     assert fit.idata["posterior"]["mean_coef"].equals(direct.idata["posterior"]["mean_coef"])
 
 
-def test_loo_of_an_extreme_outlier_is_its_exact_predictive_probability():
-    y = np.append(np.random.default_rng(0).poisson(3, 200), 400)
-    flat = {"mean_coef": zm.priors.Normal(0, 1e3)}
-    fit = zm.Model("y ~ 1", {"y": y}, family="poisson", priors=flat).fit(
-        seed=1, progress=False, method="laplace"
-    )
-    loo = fit.loo()
-    assert loo.refitted == [200]
-    exact = stats.nbinom(y[:-1].sum(), 200 / 201).logpmf(400)
-    assert loo.elpd_i[200] == pytest.approx(exact, abs=0.05)
-
-
 def test_an_unknown_method_is_refused(frame):
     with pytest.raises(zm.ModelError, match="laplace"):
         zm.Model("y ~ x", frame).fit(method="advi")

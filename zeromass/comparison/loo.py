@@ -1,4 +1,4 @@
-"""Pareto-smoothed importance sampling, by ArviZ, on a block of units."""
+"""Held-out scores from draws: by ArviZ's Pareto smoothing, or by a bridge to a refit."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,8 @@ import arviz_stats as azs
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
+from scipy.optimize import brentq
+from scipy.special import log_expit, logsumexp
 
 from zeromass.comparison.scores import good_k
 from zeromass.distributions.kernel.compiler import Floats, cached
@@ -103,3 +105,20 @@ def psis_loo(
     (weights, weighted, plain), by_draw = _weigh(scored, peak, fitted, low, copies)
     elpd = peak + np.log(np.maximum(weighted, 1e-300) / weights)
     return Estimates(np.array([elpd, peak + np.log(plain), pareto_k]), by_draw)
+
+
+def bridged_score(without: Floats, including: Floats) -> float:
+    """Return one unit's held-out score, from draws of the posteriors without and including it.
+
+    Each array has two rows of log probabilities by draw: of what is scored, and of all that the
+    fit saw of the unit. An outlier's probability comes from parameters that the refit's draws
+    never reach, so both sets are pooled, by bridge sampling.
+    """
+    scored, fitted = np.hstack([without, including])
+
+    def imbalance(level: float) -> float:
+        forward, backward = log_expit(without[1] - level), log_expit(level - including[1])
+        return logsumexp(forward) - logsumexp(backward)
+
+    level = brentq(imbalance, fitted.min() - 50, fitted.max() + 50, maxiter=500)
+    return float(logsumexp(scored + log_expit(level - fitted)) - np.log(without.shape[1]))

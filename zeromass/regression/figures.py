@@ -88,7 +88,7 @@ def report(fit: "Fit", draws: Draws, group: Any, by: Any, seed: int) -> str:
         title=f"{spec.design.roles.response_name}: {title(spec)}",
         description=describe(spec),
         diagnostics=fit.diagnostics,
-        summary=fit.summary().drop(columns=["mcse_mean", "mcse_sd"]),
+        summary=fit._shown_summary(),
         check=check,
         priors=fit.model.priors,
         version=version("zeromass"),

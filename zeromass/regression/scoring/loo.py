@@ -78,8 +78,7 @@ def leave_one_out(
             f"units ({listing(units.labels[first[left]], 5)}), and max_refits is {most_refits}. "
             f"Use fit.kfold(leave_out={leave_out!r}), or raise max_refits to refit each of them."
         )
-    folds = [first[[unit]] for unit in left]
-    elpd[left], sound = refitter.scores(spec, units, folds, seed)
+    elpd[left], sound = refitter.by_bridge(draws, units, first[left], seed)
     pareto_k[doubted] = 0
     elpd, in_sample, pareto_k = scores[:, same[units.reported]]
     labels = units.labels[units.reported]
@@ -109,7 +108,7 @@ def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Ref
     shuffled = np.random.default_rng(seed).permutation(pd.unique(units.of_row))
     folds = [np.sort(fold) for fold in np.array_split(shuffled, min(k, len(shuffled)))]
     elpd, in_sample = np.empty((2, len(shuffled)))
-    elpd[np.concatenate(folds)], sound = refitter.scores(spec, units, folds, seed)
+    elpd[np.concatenate(folds)], sound = refitter.by_fold(spec, units, folds, seed)
     plan = units.plan(draws, refitted=True)
     averages = plan.scores(affordable(draws, plan), lambda _, of_y, fitted: log_mean_exp(of_y))
     for block, average, _ in averages:

@@ -1,6 +1,7 @@
 """Score held-out units by fitting without them, here or on an executor."""
 
 import warnings
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zeromass.comparison.loo import log_mean_exp
+from zeromass.comparison.loo import bridged_score, log_mean_exp
 from zeromass.errors import FitWarning, ModelError
 from zeromass.parallel import shown
 from zeromass.regression.posterior import Draws
@@ -21,6 +22,9 @@ from zeromass.regression.specification import Specification
 
 # From this many rows on, importance sampling usually holds, and it checks whether it does.
 _LAPLACE_FROM = 5000
+
+# Takes units' log probabilities by (draw, unit), of y and of all that was fitted.
+type _Reduction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,6 @@ class Refitter:
                 f"{type(self.executor).__name__}. For Dask, pass client.get_executor()."
             )
 
-    def _method(self, spec: Specification) -> str:
-        return "laplace" if len(spec.rows) >= _LAPLACE_FROM else self.method
-
     def _map(
         self, task: Any, spec: Specification, units: Units, folds: list[Any], seed: int
     ) -> Any:
@@ -55,28 +56,55 @@ class Refitter:
     ) -> np.ndarray:
         """Score single units as log p(all rows) - log p(the rest), or NaN where that can't be done.
 
-        That is quicker than a refit. It also holds for an extreme outlier, whose probability comes
-        from parameters that a refit's draws never reach.
+        That is quicker than a refit, and holds however far the unit moves the posterior.
         """
         # With further outcomes, the ratio would be the probability of those too.
-        wanted = len(held) and self._method(spec) == "laplace" and not spec.design.roles.observed
+        wanted = len(held) and not spec.design.roles.observed
         if not wanted or (whole := log_evidence(spec, seed)) is None:
             return np.full(len(held), np.nan)
         rests = self._map(_evidence_without, spec, units, list(held[:, None]), seed)
         return whole - np.array(list(rests), float)
 
-    def scores(
+    def by_bridge(
+        self, draws: Draws, units: Units, held: np.ndarray, seed: int
+    ) -> tuple[list[float], bool]:
+        """Return the scores of single units, and whether every refit can be trusted."""
+        folds = list(held[:, None])
+        without, sound = self._refits(draws.spec, units, folds, seed, _by_draw)
+        including = (_score(draws, units, fold, _by_draw)[0] for fold in folds)
+        pairs = zip(without, including, strict=True)
+        return [bridged_score(a[..., 0], b[..., 0]) for a, b in pairs], sound
+
+    def by_fold(
         self, spec: Specification, units: Units, folds: list[np.ndarray], seed: int
     ) -> tuple[np.ndarray, bool]:
         """Return the scores of the folds' units in turn, and whether every refit can be trusted."""
-        results = self._map(
-            partial(refit_scores, method=self._method(spec)), spec, units, folds, seed
-        )
-        scores, problems = list(zip(*results, strict=True)) or ((), ())
-        if trouble := [problem for problem in problems if problem]:
+        scores, sound = self._refits(spec, units, folds, seed, _average)
+        return np.concatenate(scores), sound
+
+    def _refits(
+        self,
+        spec: Specification,
+        units: Units,
+        folds: list[np.ndarray],
+        seed: int,
+        reduce: _Reduction,
+    ) -> tuple[list[np.ndarray], bool]:
+        method = "laplace" if len(spec.rows) >= _LAPLACE_FROM else self.method
+        task = partial(refit_scores, method=method, reduce=reduce)
+        results = list(self._map(task, spec, units, folds, seed))
+        if trouble := [problem for _, problem in results if problem]:
             message = f"The scores of {len(trouble)} of {len(folds)} refits are doubtful."
-            warnings.warn(f"{message} {trouble[0]}", FitWarning, stacklevel=4)
-        return np.concatenate([[], *scores]), not trouble
+            warnings.warn(f"{message} {trouble[0]}", FitWarning, stacklevel=5)
+        return [scores for scores, _ in results], not trouble
+
+
+def _average(of_y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    return log_mean_exp(of_y)
+
+
+def _by_draw(of_y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    return np.stack([of_y, fitted])
 
 
 def _without(spec: Specification, units: Units, held: np.ndarray) -> Specification:
@@ -90,26 +118,31 @@ def _evidence_without(
     return log_evidence(_without(spec, units, held), seed)
 
 
+def _score(
+    draws: Draws, units: Units, held: np.ndarray, reduce: _Reduction
+) -> tuple[np.ndarray, bool]:
+    """Return each unit's result, on the last axis, and whether an integral failed."""
+    plan = units.plan(draws, refitted=True).alone(held)
+    pieces = plan.scores(affordable(draws, plan), lambda _, of_y, fitted: reduce(of_y, fitted))
+    numbers, results, failed = (np.concatenate(x, axis=-1) for x in zip(*pieces, strict=True))
+    own = np.argsort(numbers)[: len(held)]
+    return results[..., own], bool(failed[own].any())
+
+
 def refit_scores(
     spec: Specification,
     units: Units,
     held: np.ndarray,
     seed: int,
-    draws: int = 1000,
     method: str = "nuts",
+    reduce: _Reduction = _average,
 ) -> tuple[np.ndarray, str]:
     """Fit without some units. Return their scores, and any reason to distrust those.
 
     The design and the priors stay as they were, so a level with no rows left has its prior.
     """
     training = _without(spec, units, held)
-    groups, diagnostics = sample(training, SamplerSettings(draws, 4, seed, False, method))
-    refit = Draws.of(spec, groups["posterior"])
-    plan = units.plan(refit, refitted=True).alone(held)
-    scores, problems = np.empty(plan.n_units), list(diagnostics.problems)
-    averages = plan.scores(affordable(refit, plan), lambda _, of_y, fitted: log_mean_exp(of_y))
-    for block, average, distrusted in averages:
-        scores[block] = average
-        if distrusted[block < len(held)].any():
-            problems.append("An integral over a held-out group's effects did not converge.")
-    return scores[: len(held)], " ".join(problems[:1])
+    groups, diagnostics = sample(training, SamplerSettings(1000, 4, seed, False, method))
+    scores, failed = _score(Draws.of(spec, groups["posterior"]), units, held, reduce)
+    integral = "An integral over a held-out group's effects did not converge." * failed
+    return scores, (*diagnostics.problems, integral)[0]
