@@ -6,14 +6,18 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import zeromass as zm
 from docs.examples.inverse_gaussian import InverseGaussian
 from tests.distributions.test_tweedie import assert_same_posterior
 from tests.helpers import fit_at, numerical_gradient, sampler_log_likelihood, sampler_target
 from zeromass.regression.sampler.curvature import fit_coordinates
+from zeromass.regression.sampler.engine import Program
+from zeromass.regression.sampler.reduction import build_terms
 from zeromass.stats import tweedie
 
 
@@ -27,12 +31,12 @@ def test_the_collapsed_tweedie_sum_is_within_its_error(p, phi):
     rng = np.random.default_rng(0)
     x = rng.normal(size=20_000)
     y = tweedie(np.exp(0.5 * x), phi, p).rvs(random_state=rng)
-    given = {
+    flat = {
         "mean_coef": zm.priors.Normal(0, 1e6),
         "dispersion_coef": zm.priors.Normal(0, 1e6),
         "p": zm.priors.Uniform(1, 2),
     }
-    model = zm.Model("y ~ x", {"y": y, "x": x}, priors=given)
+    model = zm.Model("y ~ x", {"y": y, "x": x}, priors=flat)
     position = np.array([np.log((p - 1) / (2 - p)), 0, 0.5, np.log(phi)])
     got, at = sampler_log_likelihood(model, position)
     law = tweedie(np.exp(0.5 * x), at["phi"], at["p"])
@@ -251,3 +255,27 @@ def test_two_settings_of_a_family_do_not_share_their_code():
 
     fits = [fit_at(zm.Model("y ~ 1", {"y": [1.0, 2.0]}, family=Scaled(k))) for k in (1, 3)]
     assert [fit.predict(what="variance")["mean"][0] for fit in fits] == [1, 3]
+
+
+@settings(max_examples=30)
+@given(st.lists(st.booleans(), min_size=2, max_size=12).filter(any))
+@example([True] * 5)
+@example([False, False, True, True])
+def test_a_state_holds_whichever_groups_are_all_zero(capable):
+    g = np.repeat(np.arange(len(capable)), 3)
+    y = np.tile([2, 0, 1], len(capable)) * np.array(capable)[g]
+    model = zm.Model("y ~ 1", {"y": y, "g": g}, family="poisson", zeros=zm.GroupState(group="g"))
+    layout = sampler_target(model).layout
+    terms = build_terms(layout)
+    # Reading past the engine's vector often finds a harmless 0, so the sum alone can't show it.
+    read = [
+        c.slot + np.max(0 if c.codes is None else c.codes)
+        for t in terms
+        for p in t.predictors
+        for c in p
+    ]
+    assert max(read) <= layout.one + Program(terms, layout.one).table[2]
+    got, at = sampler_log_likelihood(model)
+    rho, rows = special.expit(at["state_coef"][0]), stats.poisson.pmf(y, np.exp(at["mean_coef"][0]))
+    groups = rho * ~np.array(capable) + (1 - rho) * rows.reshape(-1, 3).prod(axis=1)
+    assert got == pytest.approx(np.log(groups).sum())

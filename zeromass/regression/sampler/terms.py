@@ -74,8 +74,10 @@ class Term:
 
 
 def count_sums(terms: Sequence[Term], one: int) -> int:
-    """Return how many slots the terms fill, after the slot ``one``."""
-    return int(max([one, *(t.targets.max() for t in terms if t.targets is not None)])) - one
+    """Return how many slots the terms fill or read, after the slot ``one``."""
+    columns = (column for term in terms for predictor in term.predictors for column in predictor)
+    read = (c.slot + (0 if c.codes is None else c.codes.max()) for c in columns)
+    return int(max([one, *read, *(t.targets.max() for t in terms if t.targets is not None)])) - one
 
 
 @lru_cache(maxsize=256)
