@@ -316,7 +316,7 @@ def figure(results: Mapping[str, tuple[pd.DataFrame, pd.Series]], band: Band) ->
 def main() -> None:
     """Run the study, and fail unless the sound models pass and the broken one does not."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=200, help="data sets for each model")
+    parser.add_argument("--replicates", type=int, default=1000, help="data sets for each model")
     add_worker_options(parser)
     parser.add_argument("--figure", type=Path, default=Path("output/calibration.png"))
     options = parser.parse_args()
