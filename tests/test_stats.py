@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
+from zeromass.distributions.kernel.draws import draw_counts
 from zeromass.stats import tweedie
 
 
@@ -72,6 +73,15 @@ def test_draws_follow_the_distribution(parameters):
     randomised = np.where(draws == 0, np.random.default_rng(2).random(4000), 1) * law.cdf(draws)
     assert stats.kstest(randomised, "uniform").pvalue > 1e-3
     assert stats.kstest(law.sf(law.rvs_if_positive(4000, 1)) / law.sf(0), "uniform").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("rate", [1e-300, 0.02, 1.5, 9.0, 11.9, 40.0])
+@pytest.mark.parametrize("positive", [False, True])
+def test_counts_are_poisson_on_each_route(rate, positive):
+    rng, law = np.random.default_rng(0), stats.poisson(rate)
+    counts = draw_counts(rng, np.full(100_000, rate), positive)
+    above = law.sf(counts) + rng.random(len(counts)) * law.pmf(counts)
+    assert stats.kstest(above / (-np.expm1(-rate) if positive else 1), "uniform").pvalue > 1e-3
 
 
 def test_tiny_amounts_are_not_drawn_as_zeros():

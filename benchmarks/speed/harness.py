@@ -18,6 +18,8 @@ PEERS = HERE.parents[1] / ".peers"
 RANDHIE = "meddol ~ logc + idp + physlm + disea + xage + female + child"
 RAIN = "precipitation ~ location * (sin1 + cos1)"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+# Below this a peer has not converged, and its effective draws a second say little.
+_LEAST_ESS = 100
 _SCRATCH = tempfile.TemporaryDirectory()
 SCRATCH = Path(_SCRATCH.name)
 
@@ -123,6 +125,8 @@ def versus(
     if theirs is None:
         return row(work, word(ours), f"{name}: not installed", "")
     ratio = theirs["seconds"] / ours["seconds"]
-    ratio *= ours["ess"] / theirs["ess"] if "ess" in theirs else 1
+    stuck = theirs.get("ess", _LEAST_ESS) < _LEAST_ESS
+    ratio *= ours["ess"] / theirs["ess"] if "ess" in theirs and not stuck else 1
     shown = f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.2g}×" if ratio < 1 else f"{ratio:.1f}×"
+    shown += " in time alone" * stuck
     return row(work, word(ours), f"{name} {theirs['version']}: {word(theirs)}", shown)

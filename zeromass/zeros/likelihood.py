@@ -103,14 +103,13 @@ class Likelihood:
     def draw(self, rng: np.random.Generator, inputs: Inputs, compiled: bool = False) -> np.ndarray:
         """Draw y as it is recorded, for each element of the arrays, independently."""
         prob_zero, *values = self.evaluate(_for_drawing, inputs, compiled)
-        positive = rng.random(prob_zero.shape) >= prob_zero
-        location, log_dispersion, *extra = (value[positive] for value in values)
-        # Draws from a wide prior can reach means and dispersions that overflow.
-        location, log_dispersion = np.clip(location, -300, 300), np.clip(log_dispersion, -300, 300)
+        # Positions are several times as quick as a mask, whose branches can't be predicted.
+        positive = np.flatnonzero(rng.random(prob_zero.shape) >= prob_zero)
+        location, log_dispersion, *extra = (value.ravel()[positive] for value in values)
         named = dict(zip(self.extra_names, extra, strict=True))
-        y = np.zeros(prob_zero.shape)
+        y = np.zeros(prob_zero.size)
         y[positive] = self.family.draw_positive(rng, Parameters(location, log_dispersion, named))
-        return record(y, inputs)
+        return record(y.reshape(prob_zero.shape), inputs)
 
 
 def group_log_likelihood(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
@@ -123,7 +122,9 @@ def group_log_likelihood(likelihood: Likelihood, inputs: Inputs) -> TensorVariab
 def _for_drawing(likelihood: Likelihood, inputs: Inputs) -> list[TensorVariable]:
     outcome = likelihood.outcome(inputs)
     base = outcome.parameters
-    return [outcome.prob_zero(), base.location, base.log_dispersion, *base.extra.values()]
+    # Draws from a wide prior can reach means and dispersions that overflow.
+    bounded = (pt.clip(value, -300, 300) for value in (base.location, base.log_dispersion))
+    return [outcome.prob_zero(), *bounded, *base.extra.values()]
 
 
 @building
