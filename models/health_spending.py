@@ -48,7 +48,7 @@ def main(persons: int | None = None) -> dict[str, zm.Fit]:
     data = load(persons)
     fits = fit_each({"Tweedie": build(data)})
     # The correlation mixes slowly, since a person has at most five years.
-    fits |= fit_each({"Two-part": build_two_part(data)}, draws=2000)
+    fits |= fit_each({"Two-part": build_two_part(data)}, draws=3000)
     for name, fit in fits.items():
         show(name, fit, fit.check())
         show(f"{name}: 95% coinsurance against free care", fit.effect("logc", values=PLANS))

@@ -1,5 +1,8 @@
 """The routes that large data take, against those of small data."""
 
+import cProfile
+import pstats
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +11,10 @@ from scipy import sparse
 
 import zeromass as zm
 from tests.distributions.test_tweedie import assert_same_posterior
-from tests.helpers import numerical_gradient, sampler_log_likelihood, sampler_target
+from tests.helpers import fit_at, numerical_gradient, sampler_log_likelihood, sampler_target
 from zeromass import parallel
 from zeromass.design import encoding
+from zeromass.regression.predictive import Predictive
 from zeromass.regression.sampler import fusion
 from zeromass.regression.sampler.reduction import build_terms
 from zeromass.regression.scoring import loo
@@ -146,3 +150,14 @@ def test_a_check_with_fewer_replicates_than_draws_says_so(rain_tweedie, monkeypa
     assert "400 of the 4,000 draws, a p-value of 0.05 has a Monte Carlo error of 0.016" in str(
         rain_tweedie.check()
     )
+
+
+@pytest.mark.parametrize("family", ["tweedie", "gamma", "lognormal", "negative_binomial"])
+def test_replicates_make_no_python_call_for_each_value(policies, family):
+    data, profile = policies.assign(y=np.ceil(policies["y"])), cProfile.Profile()
+    zeros = None if family == "tweedie" else zm.Inflated()
+    model = zm.Model("y ~ x", data, family=family, zeros=zeros, exposure="t")
+    draws = fit_at(model, 2, **({"p": 1.5} if family == "tweedie" else {}))._draws
+    Predictive(draws, 0).simulate(model._spec.rows)  # Builds the graph.
+    profile.runcall(Predictive(draws, 0).simulate, model._spec.rows)
+    assert pstats.Stats(profile).total_calls < len(data) / 2

@@ -123,7 +123,8 @@ def _for_drawing(likelihood: Likelihood, inputs: Inputs) -> list[TensorVariable]
     outcome = likelihood.outcome(inputs)
     base = outcome.parameters
     # Draws from a wide prior can reach means and dispersions that overflow.
-    bounded = (pt.clip(value, -300, 300) for value in (base.location, base.log_dispersion))
+    # pt.clip has no NumPy function, so it would run in a Python loop.
+    bounded = (pt.minimum(pt.maximum(x, -300), 300) for x in (base.location, base.log_dispersion))
     return [outcome.prob_zero(), *bounded, *base.extra.values()]
 
 
