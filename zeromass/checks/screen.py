@@ -61,10 +61,11 @@ def _noise(zero_share: float, count: int, rng: np.random.Generator) -> np.ndarra
     return np.array([np.interp(_POWERS, _SIMULATED_POWERS, sd) for sd in np.transpose(sds)])
 
 
-def _mostly_small(cells: dict[str, np.ndarray]) -> bool:
-    """Say whether a step of 1 is coarse beside the positives."""
+def _look_like_counts(cells: dict[str, np.ndarray]) -> bool:
+    """Say whether the values are whole, and a step of 1 is coarse beside the positives."""
     positives = np.concatenate([y[y > 0] for y in cells.values()])
-    return len(positives) >= _FEWEST_POSITIVES and bool(np.mean(positives <= 2) > 0.1)
+    whole = len(positives) >= _FEWEST_POSITIVES and np.all(positives % 1 == 0)
+    return bool(whole and np.mean(positives <= 2) > 0.1)
 
 
 class Screen:
@@ -119,13 +120,14 @@ class Screen:
             {"reconcilable": "boolean"}
         )
         self.implied = pd.concat(curves, names=["cell", "p"]) if curves else pd.DataFrame()
-        self.verdict = self._word()
-        if all(np.all(y % 1 == 0) for y in cells.values()) and _mostly_small(cells):
+        if _look_like_counts(cells):
             self.verdict = (
                 "These look like counts, and the table is for amounts. For counts, fit "
                 'family="negative_binomial" and check its zeros. For rounded amounts, fit with '
                 "resolution=1."
             )
+        else:
+            self.verdict = self._word()
 
     @property
     def reconcilable(self) -> bool:

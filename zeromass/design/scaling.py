@@ -5,6 +5,7 @@ intercept, ``a`` and ``x``. Centring on the mean alone would leave the prior of 
 on where x = 0 lies.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -99,15 +100,7 @@ class Scaling:
         )
         reaches = as_dense(abs(by_column).max(axis=0)).ravel()
         scaling = cls(np.zeros((size, size)), np.ones(size), intercepts, reaches, coded)
-        for family in _families(terms) if sparse.issparse(matrix) else [terms]:
-            columns = [column for term in family for column in term.columns]
-            own, shares = by_column, share
-            if sparse.issparse(matrix):  # Factors have few distinct rows, however many columns.
-                own = by_column[:, columns].tocsr()
-                cell, first = number_distinct(vectors_of(own), len(share))
-                own, shares = own[first].toarray(), np.bincount(cell, share)
-            places = range(len(columns)) if sparse.issparse(matrix) else columns
-            raw = {column: own[:, k] for column, k in zip(columns, places, strict=True)}
+        for family, raw, shares in _dense_pieces(terms, by_column, share):
             scaling._standardise(family, raw, shares, encoding.labels)
         to_working = scaling.standard_to_working
         _check_rank(
@@ -173,6 +166,21 @@ def _families(terms: list[_Term]) -> list[list[_Term]]:
     sets = dict.fromkeys(term.variables for term in terms)
     largest = [own for own in sets if not any(own < other for other in sets)]
     return [[term for term in terms if term.variables <= own] for own in largest]
+
+
+def _dense_pieces(
+    terms: list[_Term], matrix: Matrix, share: np.ndarray
+) -> Iterator[tuple[list[_Term], dict[int, np.ndarray], np.ndarray]]:
+    """Yield terms that can be standardised on their own, with their columns and rows' shares."""
+    if not sparse.issparse(matrix):
+        yield terms, dict(enumerate(matrix.T)), share
+        return
+    for family in _families(terms):  # Factors have few distinct rows, however many columns.
+        columns = [column for term in family for column in term.columns]
+        own = matrix[:, columns].tocsr()
+        cell, first = number_distinct(vectors_of(own), len(share))
+        raw = dict(zip(columns, own[first].toarray().T, strict=True))
+        yield family, raw, np.bincount(cell, share)
 
 
 def _two_valued(values: np.ndarray) -> bool:

@@ -39,7 +39,7 @@ class TweedieRV(RandomVariable):
 def _draw_in_numba(op: TweedieRV, node: Any) -> tuple[Any, int]:
     @numba_njit
     def tweedie(rng: np.random.Generator, mu: float, phi: float, p: float) -> float:
-        return draw(rng, np.float64(mu), np.float64(phi), np.float64(p), False)
+        return draw(rng, np.float64(mu), np.float64(phi), np.float64(p))
 
     return tweedie, int(SOURCE_HASH, 16)
 

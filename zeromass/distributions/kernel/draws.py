@@ -81,13 +81,13 @@ def _scaled(gamma: float, mu: float, p: float, rate: float, amount: float) -> fl
 
 
 @internal
-def draw(rng: np.random.Generator, mu: float, phi: float, p: float, positive: bool) -> float:
-    """Draw one value, or with ``positive`` one value given that it is above 0."""
+def draw(rng: np.random.Generator, mu: float, phi: float, p: float) -> float:
+    """Draw one value."""
     if not is_valid(mu, phi, p):
         raise ValueError(_INVALID)
     rate, amount = _compound(mu, phi, p)
     odds = expm1(rate)
-    count = _draw_count(rng, _to_spend(rng.random(), odds, positive), rate, odds, positive)
+    count = _draw_count(rng, _to_spend(rng.random(), odds, False), rate, odds, False)
     if count == 0.0:
         return 0.0
     return _scaled(rng.standard_gamma(count * ((2.0 - p) / (p - 1.0))), mu, p, rate, amount)
