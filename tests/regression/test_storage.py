@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import arviz as az
@@ -11,6 +12,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import zeromass as zm
+from zeromass.regression.specification import specify
 
 
 def results(fit):
@@ -163,7 +165,7 @@ def test_loading_runs_no_code_and_notices_another_model(saved, change, message):
 
 def test_a_saved_formula_opens_even_if_it_would_be_refused(frame, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("zeromass.regression.model.refuse_bare_powers", lambda formula: None)
+        patch.setattr("zeromass.regression.model.specify", partial(specify, legacy=True))
         fit = zm.Model("y ~ x + x^2", frame).fit(seed=1, progress=False)
     fit.save(tmp_path / "fit.nc")
     assert zm.load(tmp_path / "fit.nc").predict().equals(fit.predict())

@@ -10,7 +10,7 @@ import pandas as pd
 from zeromass.design.effects import EffectBlock, effect_blocks
 from zeromass.design.encoding import learn_vector
 from zeromass.design.expressions import Uses, inspect_expression
-from zeromass.design.formula import RightSide
+from zeromass.design.formula import RightSide, refuse_bare_powers
 from zeromass.design.frames import Column, complete_rows, read_numbers, require_columns
 from zeromass.design.groups import Grouping, group_columns, lies_within
 from zeromass.design.parts import Part
@@ -30,6 +30,8 @@ class Roles:
         the column.
     state_group
         The grouping within which the part ``state`` must be constant.
+    legacy
+        Whether the model was first saved in format 1, and so keeps the meaning that it had then.
     """
 
     response: str
@@ -40,6 +42,7 @@ class Roles:
     state_group: str | None = None
     drop_missing: bool = False
     recording: Recording = field(default_factory=dict)
+    legacy: bool = False
 
     def __post_init__(self) -> None:
         named = {"exposure": self.exposure, "repeats": self.repeats, **self.observed}
@@ -87,12 +90,18 @@ class Design:
         """The group effects and smooths."""
         return effect_blocks(self.parts, self.groupings)
 
+    def cautions(self, rows: Rows) -> list[str]:
+        """Return a sentence for each term that is valid, but is unlikely to be what was meant."""
+        return []
+
     @classmethod
     def learn(cls, roles: Roles, frame: pd.DataFrame) -> tuple["Design", Rows]:
         """Return the design and the rows that inform the fit."""
         available, predictors = set(frame.columns), Uses()
         for formula in roles.formulas.values():
             predictors.update(formula.uses(available))
+            if not roles.legacy:
+                refuse_bare_powers(formula)
         groups = {t.group: t.columns for formula in roles.formulas.values() for t in formula.groups}
         if roles.state_group is not None:
             groups[roles.state_group] = group_columns(roles.state_group, frame)
@@ -126,7 +135,7 @@ class Design:
 
     def encode(self, frame: pd.DataFrame) -> tuple[Rows, np.ndarray]:
         """Return the rows of a frame to predict, and the positions of those with no exposure."""
-        present = {k: g for k, g in self.groupings.items() if set(g.columns) <= set(frame.columns)}
+        present = {k: g for k, g in self.groupings.items() if g.is_in(frame)}
         needed = [column.name for column in self.columns]
         needed += [name for grouping in present.values() for name in grouping.columns]
         if self.roles.exposure is not None:

@@ -54,6 +54,10 @@ class Grouping:
         shown = levels[0] if len(columns) == 1 else pd.Index([":".join(key) for key in keys])
         return cls(columns, keys, shown.rename(":".join(columns))), np.argsort(order)[codes]
 
+    def is_in(self, frame: pd.DataFrame) -> bool:
+        """Say whether a frame has its columns."""
+        return set(self.columns) <= set(frame.columns)
+
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         """Return each row's level. New groups are numbered from ``len(self)`` on."""
         found, codes = self.learn(self.columns, frame)

@@ -7,14 +7,12 @@ from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-import arviz_stats as azs
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from zeromass.checks.result import Check
 from zeromass.comparison.scores import KFold, LeaveOneOut, Observations
-from zeromass.errors import check_probability
 from zeromass.regression import group_zeros, latent, storage
 from zeromass.regression.checking import check_draws
 from zeromass.regression.description import describe
@@ -29,6 +27,7 @@ from zeromass.regression.scoring.refits import Refitter
 from zeromass.regression.scoring.residuals import loo_residuals
 from zeromass.regression.scoring.units import observations
 from zeromass.regression.settings import as_seed
+from zeromass.regression.summary import parameter_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -109,16 +108,7 @@ class Fit:
 
         Individual group effects are left out; they are in ``idata``.
         """
-        check_probability("prob", prob)
-        shown = [name for name in self._posterior if not str(name).endswith("_effect")]
-        table = pd.DataFrame(
-            azs.summary(self._posterior[shown], ci_prob=prob, ci_kind="eti", round_to="none")
-        )
-        if ess := loo.sampler_facts(self.idata).get("importance_ess"):
-            # Resampled draws repeat in no order, which ArviZ takes for independence.
-            table[["mcse_mean", "mcse_sd"]] *= np.sqrt(len(self._draws) / ess)
-            return table.assign(ess_bulk=ess, ess_tail=ess, r_hat=np.nan)
-        return table
+        return parameter_table(self.idata, prob)
 
     def predict(
         self,

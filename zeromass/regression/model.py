@@ -11,8 +11,7 @@ import pandas as pd
 import pymc as pm
 
 from zeromass.checks.result import Check
-from zeromass.design.formula import refuse_bare_powers
-from zeromass.design.frames import FROM_FILE, as_frame
+from zeromass.design.frames import as_frame
 from zeromass.errors import FitWarning, PriorWarning, check_count
 from zeromass.families import Family
 from zeromass.priors import Prior
@@ -104,8 +103,8 @@ class Model:
             priors=priors,
             missing=missing,
         )
-        for right_side in self._spec.design.roles.formulas.values():
-            refuse_bare_powers(right_side)
+        for message in self._spec.design.cautions(self._spec.rows):
+            warnings.warn(message, FitWarning, stacklevel=2)
 
     def __repr__(self) -> str:
         return f"{describe(self._spec)}\n\n{self.priors.to_string(justify='left')}"
@@ -216,9 +215,6 @@ def load(
     family, zeros : optional
         Needed only if the fit used a family or a mechanism of your own.
     """
-    arguments, idata, probe = storage.read(path, family, zeros)
-    model = Model.__new__(Model)  # A saved formula opens even if it would now be refused.
-    model._spec = specify(frame=as_frame(arguments.pop("data")), **arguments)
-    storage.verify(model._spec, idata, probe)
-    model._spec.frame.attrs[FROM_FILE] = True
+    model = Model.__new__(Model)
+    model._spec, idata = storage.load(path, family, zeros)
     return Fit(model, idata)

@@ -133,6 +133,7 @@ def specify(
     resolution: float | str | None = None,
     priors: Mapping[str, Any] | None,
     missing: str,
+    legacy: bool = False,
 ) -> Specification:
     """Check the arguments of ``zm.Model`` against each other and against the data."""
     check_choice("missing", missing, ("raise", "drop"))
@@ -144,8 +145,9 @@ def specify(
     observed, state = likelihood.family.observed_columns(), likelihood.state
     state_group = None if state is None else state.group
     recording = read_recording(detection_limit, resolution)
+    drop = missing == "drop"
     roles = Roles(
-        response, formulas, exposure, repeats, observed, state_group, missing == "drop", recording
+        response, formulas, exposure, repeats, observed, state_group, drop, recording, legacy
     )
     # Building the expression lets a family refuse an exposure or a recording.
     data = [*recording, *([] if exposure is None else ["log_exposure"])]
@@ -159,7 +161,7 @@ def specify(
         "missing": missing,
         **recording,
     }
-    arguments |= {"exposure": exposure, "repeats": repeats}
+    arguments |= {"exposure": exposure, "repeats": repeats, "legacy": legacy}
     spec = Specification(frame, design, rows, likelihood, *_scales(likelihood, rows), {}, arguments)
     for _ in range(2):  # The user's priors decide how a block's defaults are scaled.
         spec = replace(spec, priors=resolve(_default_priors(spec), priors))

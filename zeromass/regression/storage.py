@@ -16,11 +16,11 @@ import pyarrow as pa
 import xarray as xr
 
 from zeromass import families, priors, zeros
-from zeromass.design.frames import portable, require_columns
+from zeromass.design.frames import FROM_FILE, as_frame, portable, require_columns
 from zeromass.errors import DataError, ModelError, ZeromassError
 from zeromass.regression.files import target_path, write_atomically
 from zeromass.regression.posterior import Draws
-from zeromass.regression.specification import Specification
+from zeromass.regression.specification import Specification, specify
 
 FORMAT_VERSION = 1
 _GROUP = "zeromass"
@@ -93,6 +93,17 @@ def save(
     # Built in memory: HDF5 can crash the interpreter when a disk fills under it.
     content = tree.to_netcdf(engine="h5netcdf", encoding=encoding)
     write_atomically(target, lambda draft: draft.write_bytes(content))
+
+
+def load(
+    path: str | os.PathLike[str], family: Any, mechanisms: Any
+) -> tuple[Specification, xr.DataTree]:
+    """Return the model and the ArviZ groups of a saved fit."""
+    arguments, idata, probe = read(path, family, mechanisms)
+    spec = specify(frame=as_frame(arguments.pop("data")), **{"legacy": True} | arguments)
+    verify(spec, idata, probe)
+    spec.frame.attrs[FROM_FILE] = True
+    return spec, idata
 
 
 def read(
