@@ -70,10 +70,12 @@ class Marginal:
             total += stats.norm.logpdf(standard, centre * part.scaling.intercepts, WIDTH).sum(
                 axis=1
             )
-        for logs in (
-            points[:, columns] for name, columns in self.columns.items() if name.endswith("_sd")
-        ):
-            total += (stats.halfnorm.logpdf(np.exp(logs), scale=WIDTH) + logs).sum(axis=1)
+        for name in (name for name in self.columns if name.endswith("_sd")):
+            logs, given = points[:, self.columns[name]], spec.priors[f"{name}[Intercept]"].prior
+            law = stats.halfnorm(scale=WIDTH)
+            if isinstance(given, zm.priors.HalfGeneralizedNormal):
+                law = stats.halfgennorm(given.parameters["power"], scale=given.parameters["scale"])
+            total += (law.logpdf(np.exp(logs)) + logs).sum(axis=1)
         return total
 
     def maximise(self, start: np.ndarray, fixed: int | None = None) -> tuple[np.ndarray, float]:

@@ -30,7 +30,7 @@ def test_summaries_are_those_of_the_draws_on_the_users_index(rain_hurdle, rain):
         rain_hurdle.predict_draws(new, what) for what in ("mean", "prob_zero", "mean_if_positive")
     )
     assert_allclose(mean, (1 - zero) * amount)
-    assert rain_hurdle.predict(new.iloc[:0]).shape == (0, 4)
+    assert rain_hurdle.predict(new.iloc[:0]).shape == (0, 5)
     with pytest.raises(zm.ModelError, match="Did you mean 'prob_zero'"):
         rain_hurdle.predict(what="prob_zeros")
 
@@ -177,9 +177,3 @@ def test_rows_under_both_mechanisms_are_structural_by_either():
     assert_allclose(
         fit.structural("row")["mean"], [*[state + (1 - state) * 0.5 / zero] * 2, 0.5 / zero, 0]
     )
-
-
-def test_a_mean_that_a_few_draws_set_is_flagged(rain_tweedie, rain):
-    far = rain.iloc[[0]].assign(cos1=0.0, sin1=300.0)
-    with pytest.warns(zm.FitWarning, match="A few enormous draws"):
-        rain_tweedie.predict(far)

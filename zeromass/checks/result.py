@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from zeromass.checks.averages import FEWEST_DRAWS, few_set_mean
 from zeromass.checks.statistics import Statistics
 from zeromass.checks.verdict import Subject, failures, word_verdict
-from zeromass.errors import check_probability
+from zeromass.errors import check_probability, listing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
@@ -29,6 +30,19 @@ def _row(observed: float, replicates: np.ndarray, prob: float) -> list[float]:
     return [observed, defined.mean(), lower, upper, p_value]
 
 
+def _has_no_mean(replicates: pd.Series) -> bool:
+    """Say whether a few replicates would set a statistic's mean."""
+    values = replicates.dropna().to_numpy()
+    if len(values) < FEWEST_DRAWS:
+        return False
+    low, high = np.quantile(values, [0.055, 0.945], method="inverted_cdf")
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, sd, width = values.mean(), values.std(), high - low
+    return bool(
+        few_set_mean(mean, sd, width, len(values)) or (width > 0 and not low <= mean <= high)
+    )
+
+
 class Check:
     """Statistics of the data, set against their distribution over replicates of the data.
 
@@ -36,7 +50,8 @@ class Check:
     ----------
     table : DataFrame
         A row for each statistic: ``observed``, ``expected``, the interval from ``lower`` to
-        ``upper``, and a two-sided ``p_value``.
+        ``upper``, and a two-sided ``p_value``. ``expected`` is the replicates' mean, or their
+        median where a few would set the mean.
     failed : list of str
         The statistics that the model does not reproduce, allowing for how many there are.
     verdict : str
@@ -70,6 +85,9 @@ class Check:
             index=self.replicates.columns.rename("statistic"),
             columns=["observed", "expected", "lower", "upper", "p_value"],
         )
+        unbounded = (str(key) for key in observed if not key.is_bounded)
+        self._medians = [name for name in unbounded if _has_no_mean(self.replicates[name])]
+        self.table.loc[self._medians, "expected"] = self.replicates[self._medians].median()
         self.failed = failures(self.table, self.replicates)
         self.verdict = word_verdict(self.statistics, self.table, self.failed, subject)
 
@@ -88,13 +106,17 @@ class Check:
             f"{subject.heading}{grouped}: {count:,} replicates"
             f"{subject.replicates and ', ' + subject.replicates}, {self.prob:.0%} intervals"
         )
-        if count >= subject.n_draws:
-            return heading
-        error = 2 * np.sqrt(0.025 * 0.975 / count)
-        return (
-            f"{heading}. With {count:,} of the {subject.n_draws:,} draws, a p-value of 0.05 has a "
-            f"Monte Carlo error of {error:.3f}."
-        )
+        if count < subject.n_draws:
+            heading += (
+                f". With {count:,} of the {subject.n_draws:,} draws, a p-value of 0.05 has a "
+                f"Monte Carlo error of {2 * np.sqrt(0.025 * 0.975 / count):.3f}"
+            )
+        if self._medians:
+            heading += (
+                f". A few enormous replicates would set the mean of {listing(self._medians, 4)}, "
+                "so the median is shown as expected"
+            )
+        return heading
 
     def __repr__(self) -> str:
         table = self.table.rename_axis(None).to_string(**_FORMATS)

@@ -23,6 +23,11 @@ class Statistic(NamedTuple):
     column: str | None = None
     cell: str | None = None
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether it depends only on which rows are zero."""
+        return self.kind in ("zeros", "zero_covariance", HISTOGRAM) or self.kind.endswith("_groups")
+
     def __str__(self) -> str:
         if self.cell is None:
             return self.kind

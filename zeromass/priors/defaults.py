@@ -5,7 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from zeromass.priors.distributions import LKJ, POSITIVE, HalfNormal, LogNormal, Normal
+from zeromass.priors.distributions import (
+    LKJ,
+    POSITIVE,
+    HalfGeneralizedNormal,
+    HalfNormal,
+    LogNormal,
+    Normal,
+    Prior,
+)
 from zeromass.priors.resolution import PriorSlot
 
 # On the log or logit scale: 95% of the mass is within a factor of 134 either way.
@@ -37,9 +45,22 @@ def constant_dispersion_prior(name: str, coefficient: PriorSlot) -> PriorSlot:
     return replace(natural, bounds=POSITIVE, alternative=coefficient)
 
 
-def sd_prior(stem: str, label: str | None, scale: float, note: str) -> PriorSlot:
-    """Return the prior of a group effect's sd, for a column of this scale."""
-    slot = PriorSlot(f"{stem}_sd", label, HalfNormal(WIDTH / scale), note, POSITIVE)
+def log_mean_sd_limit(n_groups: int, spread: float) -> float:
+    """Return the scale of the prior for the sd of effects on a log mean.
+
+    A new group's mean grows as exp(sd^2 / 2), so that prior's tail decides it unless the groups
+    are many. The scale grows with their number, and with the ``spread`` of their own log means,
+    so that it stays clear of an sd that the data determine.
+    """
+    return max(n_groups ** (1 / 3), 2 * spread)
+
+
+def sd_prior(
+    stem: str, label: str | None, scale: float, note: str, limit: float | None = None
+) -> PriorSlot:
+    """Return the prior of an sd, for a column of this scale. ``limit`` gives it a light tail."""
+    prior: Prior = HalfGeneralizedNormal(limit / scale) if limit else HalfNormal(WIDTH / scale)
+    slot = PriorSlot(f"{stem}_sd", label, prior, note, POSITIVE)
     return replace(slot, alternative=replace(slot, variable=f"{stem}_var"))
 
 

@@ -11,6 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.evaluation import AsData
 from zeromass.errors import ModelError
+from zeromass.priors import generalized_normal
 
 type Bounds = tuple[float, float]
 
@@ -49,6 +50,11 @@ class Prior:
         """Its parameters by name."""
         return dict(self._parameters)
 
+    @property
+    def distribution(self) -> Any:
+        """The PyMC distribution of the same name and parameters."""
+        return getattr(pm, type(self).__name__)
+
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value:.4g}" for name, value in self._parameters.items())
         return f"{type(self).__name__}({shown})"
@@ -65,7 +71,7 @@ class Prior:
 
     def create(self, name: str, bounds: Bounds, data: AsData) -> TensorVariable:
         """Add a scalar variable with this prior to the current PyMC model."""
-        distribution = getattr(pm, type(self).__name__)
+        distribution = self.distribution
         parameters = {key: data(np.float64(value)) for key, value in self._parameters.items()}
         if self.within(bounds) == self.support:
             return distribution(name, **parameters)
@@ -78,7 +84,7 @@ def create_together(name: str, priors: Sequence[Prior], data: AsData) -> TensorV
     columns = {
         key: data(np.array([p.parameters[key] for p in priors])) for key in priors[0].parameters
     }
-    return getattr(pm, type(priors[0]).__name__)(name, **columns)
+    return priors[0].distribution(name, **columns)
 
 
 class Normal(Prior):
@@ -106,6 +112,20 @@ class HalfNormal(Prior):
 
     def __init__(self, sigma: float = 1.0) -> None:
         super().__init__(sigma=sigma)
+
+
+class HalfGeneralizedNormal(Prior):
+    """A prior on x > 0 in proportion to exp(-(x / ``scale``)^``power``).
+
+    With a power of 4 it is nearly flat up to half its scale, and has 97% of its mass below 1.1
+    times that. As the prior of a group sd on the log scale, it gives a new group a finite mean.
+    """
+
+    support = POSITIVE
+    distribution = generalized_normal.HalfGeneralizedNormal
+
+    def __init__(self, scale: float = 1.0, power: float = 4.0) -> None:
+        super().__init__(scale=scale, power=power)
 
 
 class Exponential(Prior):

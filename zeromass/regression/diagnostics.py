@@ -9,8 +9,10 @@ import numpy as np
 import xarray as xr
 from scipy.special import expit
 
+from zeromass.errors import in_words, listing
 from zeromass.priors.defaults import WIDTH
 from zeromass.regression.specification import Specification
+from zeromass.regression.summary import SAMPLE_DIMS
 from zeromass.zeros import Hurdle
 
 MOST_RHAT = 1.01
@@ -33,7 +35,7 @@ class Diagnostics:
     problems
         A sentence for each reason not to trust the fit.
     undetermined
-        A sentence for each probability of a structural zero that is mostly its prior.
+        A sentence for each amount or probability of a structural zero that is mostly its prior.
     notes
         A sentence for each thing worth knowing that is no such reason.
     """
@@ -72,14 +74,19 @@ class Diagnostics:
         )
 
 
+def _label(name: str, entry: xr.DataArray) -> str:
+    """Name one entry of a variable, as the summary does."""
+    labels = ", ".join(str(coordinate.item()) for coordinate in entry.coords.values())
+    return f"{name}[{labels}]" if labels else name
+
+
 def _worst(statistic: xr.Dataset, sign: int) -> tuple[float, str]:
     """Return the largest value times ``sign`` (NaN first), and its parameter's name."""
     candidates = []
     for name, values in statistic.items():
         badness = np.nan_to_num(sign * values.to_numpy(), nan=np.inf)
         at = values[np.unravel_index(badness.argmax(), values.shape)]
-        labels = ", ".join(str(at[dim].item()) for dim in values.dims)
-        candidates.append((badness.max(), float(at), f"{name}[{labels}]" if labels else str(name)))
+        candidates.append((badness.max(), float(at), _label(str(name), at)))
     return max(candidates, key=lambda candidate: candidate[0])[1:]
 
 
@@ -112,14 +119,19 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
     problems, notes = [], [statistics.attrs["fallback"]] if "fallback" in statistics.attrs else []
     if not posterior.attrs["complete"]:
         problems.append("Sampling was interrupted, so the draws are incomplete.")
+    if "missed_mode" in statistics.attrs:
+        problems.append(statistics.attrs["missed_mode"])
     halves = posterior = _screened(posterior)
     if posterior.sizes["chain"] == 1:  # R-hat needs two chains; a lone one gives its halves.
         half = posterior.sizes["draw"] // 2
         pieces = [posterior.isel(draw=slice(at, at + half)).drop_vars("draw") for at in (0, half)]
         halves = xr.concat(pieces, "chain").assign_coords(chain=[0, 1])
     with np.errstate(all="ignore"):
-        r_hat, unmixed = _worst(azs.rhat(halves), 1)
-        bulk, tail = (_worst(azs.ess(posterior, method=kind), -1) for kind in ("bulk", "tail"))
+        r_hat, unmixed = _worst(azs.rhat(halves, sample_dims=SAMPLE_DIMS), 1)
+        bulk, tail = (
+            _worst(azs.ess(posterior, sample_dims=SAMPLE_DIMS, method=kind), -1)
+            for kind in ("bulk", "tail")
+        )
     if not r_hat <= MOST_RHAT:
         problems.append(
             f"The chains disagree about {unmixed} (R-hat {r_hat:.3f}, above {MOST_RHAT}), so the "
@@ -160,6 +172,24 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
     )
 
 
+def describe_missed_mode(posterior: xr.Dataset, centres: xr.Dataset, share: float) -> str:
+    """Say where two modes differ most. They are the two draws of ``centres``."""
+    names = [name for name in posterior if not str(name).endswith("_effect")]
+    both, gaps = centres.isel(chain=0, drop=True), []
+    for name in names:
+        sds = posterior[name].std(SAMPLE_DIMS)
+        for at in np.ndindex(sds.shape):
+            here, there = both[name].to_numpy()[(slice(None), *at)]
+            text = f"{_label(str(name), sds[at])} is {there:.3g} and not {here:.3g}"
+            gaps.append((abs(there - here) / float(sds[at]), text))
+    largest = in_words([text for _, text in sorted(gaps, reverse=True)[:3]])
+    return (
+        f"The posterior has a second mode, with about {share:.0%} of the probability, and the "
+        f"chains don't move between the two. There {largest}. The data allow both explanations, "
+        "so choose with a tighter prior or a simpler model, or fit under each and report both."
+    )
+
+
 def _of_weights(spec: Specification, posterior: xr.Dataset, facts: dict[str, Any]) -> Diagnostics:
     ess = float(facts["importance_ess"])
     problems = [_too_few("every parameter", ess)] * (ess < LEAST_ESS)
@@ -187,7 +217,14 @@ def _against_bounds(spec: Specification, posterior: xr.Dataset) -> Iterator[str]
 
 
 def _undetermined(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
-    """Yield a sentence for each latent source of zeros whose logit the data hardly narrow."""
+    """Yield a sentence for each amount or source of zeros that the data hardly narrow."""
+    if spec.uninformed is not None and len(spec.frame):  # A refit has no frame.
+        rows = listing(spec.frame.index[spec.uninformed.positions], 3)
+        yield (
+            f"No positive value informs the amount in rows {rows}, which are all zero. Their mean "
+            "if positive is its prior, near the typical positive, so don't report it as an "
+            "estimate. Their probability of a zero is estimated as usual."
+        )
     for mechanism in spec.likelihood.mechanisms:
         name, part = mechanism.part, spec.design.parts[mechanism.part]
         observed = isinstance(mechanism, Hurdle) and not spec.design.roles.recording

@@ -1,33 +1,37 @@
 """The average effect of a column on E[Y], split into occurrence and amount."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from pytensor.tensor import TensorVariable
 
 from zeromass.design.frames import read_numbers
-from zeromass.design.rows import Rows, blocks
-from zeromass.errors import ModelError, choices
-from zeromass.parallel import in_threads
+from zeromass.errors import ModelError, check_probability, choices
+from zeromass.regression.counterfactual import Counterfactual, Parts
 from zeromass.regression.posterior import Draws
-from zeromass.regression.prediction import summarise, warn_of_wild_means
-from zeromass.zeros.likelihood import Inputs, Likelihood
+from zeromass.regression.prediction import why_wild
+from zeromass.regression.slopes import slope_ends
+from zeromass.regression.summary import explain_withheld, summarise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BUDGET = 40_000_000
+# Evaluations of a row to spend, and the fewest draws to which that may thin the posterior.
+_BUDGET, _FEWEST_DRAWS = 80_000_000, 400
 _CURVE_POINTS, _CURVE_ROWS = 25, 2000
 _COMPONENTS = ("total", "occurrence", "amount")
 
 
-def _two_parts(likelihood: Likelihood, inputs: Inputs) -> list[TensorVariable]:
-    outcome = likelihood.outcome(inputs)
-    return [outcome.prob_positive(), outcome.mean_if_positive()]
+def _changes(before: Parts, after: Parts) -> list[np.ndarray]:
+    """Return twice the changes by occurrence and by amount."""
+    (p0, m0), (p1, m1) = before, after
+    return [(p1 - p0) * (m1 + m0), (m1 - m0) * (p1 + p0)]
+
+
+def _mean_and_share(_: Parts, parts: Parts) -> list[np.ndarray]:
+    return [parts[0] * parts[1], parts[0]]
 
 
 class Effect:
@@ -40,7 +44,7 @@ class Effect:
     Attributes
     ----------
     table : DataFrame
-        ``mean``, ``sd``, ``lower`` and ``upper``, for each contrast and component.
+        ``mean``, ``sd``, ``lower``, ``upper`` and ``median``, for each contrast and component.
     """
 
     def __init__(
@@ -54,61 +58,48 @@ class Effect:
             raise ModelError(f"{column!r} is not one of the model's predictors. {hint}")
         if values is not None and (np.ndim(values) != 1 or len(values) < 2):
             raise ModelError("values= takes two or more values, the first being the reference.")
+        check_probability("prob", prob)
         self.column, self.prob, self.response = column, prob, spec.design.roles.response_name
-        self._draws = draws.thin(max(400, _BUDGET // len(spec.rows))).sized_for(2 * len(spec.rows))
-        self._frame, self._weights = spec.frame.iloc[spec.rows.position], spec.rows.repeats
-        levels = known[column]
-        self._x = None if levels is not None else read_numbers(self._frame[column]).to_numpy()
-        self._levels = (
-            list(levels.categories)
-            if levels is not None
-            else np.unique(np.asarray(self._x)).tolist()
-        )
+        self._draws, self._setter = draws, Counterfactual(spec, column)
+        if (levels := known[column]) is None:
+            x = read_numbers(spec.frame[column].iloc[spec.rows.position]).to_numpy()
+        self._levels = np.unique(x).tolist() if levels is None else list(levels.categories)
         self.is_discrete = levels is not None or len(self._levels) == 2
-        if values is None and self._x is not None and not self.is_discrete:
-            step = 1e-5 * self._x.std()  # One-sided at the ends, where a spline may stop.
-            low, high = (np.clip(self._x + s, self._x.min(), self._x.max()) for s in (-step, step))
-            contrasts = {f"per unit of {column}": self._change(low, high, high - low)}
+        if values is None and len(self._levels) == 1:
+            raise ModelError(
+                f"{column!r} has one value in the data. Give those to contrast as values=."
+            )
+        if values is None and not self.is_discrete:
+            labels, ends = [f"per unit of {column}"], slope_ends(draws, self._setter, x)
+            doubled = self._setter.average_between(self._thinned(2 * len(x)), ends, _changes)[None]
         else:
-            first, *others = self._levels if values is None else values
-            contrasts = {f"{other} vs {first}": self._change(first, other, 1.0) for other in others}
-        index = pd.MultiIndex.from_product(
-            [list(contrasts), _COMPONENTS], names=["contrast", "component"]
-        )
-        self.table = summarise([(slice(None), np.hstack(list(contrasts.values())))], index, prob)
-        warn_of_wild_means(self.table, len(draws))
+            first, *others = values = list(self._levels if values is None else values)
+            labels, (among, shares) = (
+                [f"{v} vs {first}" for v in others],
+                self._setter.merged(first),
+            )
+            thinned = self._thinned(len(among) * len(values))
+            doubled = self._setter.averages(thinned, among, shares, values, _changes)[1:]
+        by_draw = np.concatenate([doubled.sum(axis=1, keepdims=True), doubled], axis=1) / 2
+        index = pd.MultiIndex.from_product([labels, _COMPONENTS], names=["contrast", "component"])
+        self.table, self._n_used = self._summarise(by_draw, index), by_draw.shape[-1]
 
     def __repr__(self) -> str:
         head = (
             f"Average effect of {self.column} on E[{self.response}], with {self.prob:.0%} intervals"
         )
+        if self._n_used < len(self._draws):
+            head += f", from {self._n_used:,} of the {len(self._draws):,} draws"
         return f"{head}\n\n{self.table.to_string(float_format='{:.4g}'.format)}"
 
-    def _rows(self, value: Any, among: np.ndarray | slice = slice(None)) -> Rows:
-        design = self._draws.spec.design
-        frame = self._frame.iloc[among][list(design.used)]
-        # The groups stay as they were, even where the column is also a grouping.
-        plain = replace(design, groupings={})
-        rows, unexposed = plain.encode(frame.assign(**{self.column: value}))
-        if len(unexposed):
-            raise ModelError("An exposure in values= must be above 0.")
-        return replace(rows, codes=self._draws.spec.rows.take(among).codes)
+    def _thinned(self, evaluations: int) -> Draws:
+        return self._draws.thin(max(_FEWEST_DRAWS, _BUDGET // evaluations))
 
-    def _parts(self, rows: Rows, block: slice) -> list[np.ndarray]:
-        return self._draws.evaluate(_two_parts, self._draws.inputs(rows.take(block)))
-
-    def _change(self, start: Any, end: Any, distance: Any) -> np.ndarray:
-        """Return the three components by draw."""
-        before, after = self._rows(start), self._rows(end)
-        shares = self._weights / self._weights.sum() / distance
-
-        def of_block(block: slice) -> np.ndarray:
-            (p0, m0), (p1, m1) = self._parts(before, block), self._parts(after, block)
-            changes = (p1 - p0) * (m1 + m0), (m1 - m0) * (p1 + p0)
-            return np.array([change @ shares[block] / 2 for change in changes])
-
-        sums = np.sum(list(in_threads(of_block, blocks(len(before), len(self._draws)))), axis=0)
-        return np.column_stack([sums.sum(axis=0), *sums])
+    def _summarise(self, by_draw: np.ndarray, index: pd.Index) -> pd.DataFrame:
+        values, spec = by_draw.reshape(len(index), -1).T, self._draws.spec
+        table = summarise([(slice(None), values)], index, self.prob, withhold=True)
+        explain_withheld(table, why_wild(spec, spec.rows))
+        return table
 
     @cached_property
     def curve(self) -> pd.DataFrame:
@@ -116,21 +107,27 @@ class Effect:
         grid = self._levels
         if not self.is_discrete:
             grid = np.linspace(grid[0], grid[-1], _CURVE_POINTS).tolist()
-        among, shares = np.arange(len(self._frame)), self._weights / self._weights.sum()
-        if len(among) > _CURVE_ROWS:  # A fixed sample of the rows is enough for a picture.
-            among = np.random.default_rng(0).choice(among, _CURVE_ROWS, p=shares)
-            shares = np.full(_CURVE_ROWS, 1 / _CURVE_ROWS)
-        values = np.zeros((len(self._draws), 3, len(grid)))
-        for k, value in enumerate(grid):
-            rows = self._rows(value, among)
-            for block in blocks(len(rows), len(self._draws)):
-                positive, amount = self._parts(rows, block)
-                values[:, 0, k] += (positive * amount) @ shares[block]
-                values[:, 1, k] += positive @ shares[block]
-        values[:, 2] = values[:, 0] / values[:, 1]
+        among, shares = self._setter.merged(grid[0])
+        if len(among) > _CURVE_ROWS:
+            among, shares = self._sample(among, shares, grid[len(grid) // 2])
+        thinned = self._thinned(len(among) * len(grid))
+        averages = self._setter.averages(thinned, among, shares, grid, _mean_and_share)
+        mean, share = averages.swapaxes(0, 1)
         quantities = ["mean", "prob_positive", "mean_if_positive"]
         index = pd.MultiIndex.from_product([quantities, grid], names=["what", self.column])
-        return summarise([(slice(None), values.reshape(len(values), -1))], index, self.prob)
+        return self._summarise(np.array([mean, share, mean / share]), index)
+
+    def _sample(
+        self, among: np.ndarray, shares: np.ndarray, value: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Take rows evenly in order of their means, and more of those that make up the average."""
+        typical = self._draws.mean()
+        means = typical.evaluate("mean", typical.inputs(self._setter.rows(among, value)))[0]
+        order, chances = np.argsort(means), shares * (1 + means / (means @ shares)) / 2
+        places = (np.arange(_CURVE_ROWS) + 0.5) / _CURVE_ROWS
+        chosen = order[np.searchsorted(np.cumsum(chances[order]), places)]
+        weights = shares[chosen] / chances[chosen]
+        return among[chosen], weights / weights.sum()
 
     def plot(self) -> "Figure":
         """Draw ``curve``."""

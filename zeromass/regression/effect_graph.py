@@ -15,7 +15,7 @@ from pytensor.tensor import TensorVariable
 
 from zeromass.design.effects import EffectBlock, Member, variable_name
 from zeromass.design.matrices import block_diag
-from zeromass.priors.defaults import WIDTH
+from zeromass.priors.distributions import HalfGeneralizedNormal, HalfNormal, Prior, create_together
 
 if TYPE_CHECKING:
     from zeromass.regression.parameters import ParameterGraph
@@ -35,6 +35,13 @@ class Segment:
     variable: TensorVariable
     index: int
     power: float
+
+
+def _standardised(prior: Prior, scale: float) -> Prior:
+    """Return the default prior of an sd times its column's scale, in one class for all of them."""
+    if isinstance(prior, HalfNormal):
+        prior = HalfGeneralizedNormal(np.sqrt(2) * prior.parameters["sigma"], 2)
+    return HalfGeneralizedNormal(prior.parameters["scale"] * scale, prior.parameters["power"])
 
 
 class EffectGraph:
@@ -84,7 +91,9 @@ class EffectGraph:
         scales = np.concatenate([np.diag(spec.effect_scaling(block)) for block in self._blocks])
         free = []
         if not given.all():
-            shared = pm.HalfNormal("standardised_sd", self._data(np.full((~given).sum(), WIDTH)))
+            pairs = zip(slots, scales, strict=True)
+            defaults = [_standardised(slot.prior, scale) for slot, scale in pairs if not slot.given]
+            shared = create_together("standardised_sd", defaults, self._data)
             graph.starts[shared] = np.full((~given).sum(), _START_SD), 1.0
             free.append(shared)
         owners = [block for block in self._blocks for _ in block.members]

@@ -13,8 +13,9 @@ from zeromass.errors import ModelError, check_choice
 from zeromass.families.base import CompoundFamily, Parameters
 from zeromass.parallel import in_threads
 from zeromass.regression.posterior import Draws
-from zeromass.regression.prediction import summarise
+from zeromass.regression.prediction import why_wild
 from zeromass.regression.predictive import Predictive
+from zeromass.regression.summary import explain_withheld, summarise
 from zeromass.zeros.likelihood import Inputs, Likelihood
 
 _EVENT_BUDGET = 10_000_000
@@ -91,10 +92,13 @@ def events(draws: Draws, prob: float, seed: int) -> pd.DataFrame:
             counts[positive] = family.draw_events(rng, y, parameters)
         table = summarise([(slice(None), counts)], index, prob)
         for name, values in (("rate", np.exp(log_rate)), ("size", np.exp(location - log_rate))):
-            summary = summarise([(slice(None), values)], index, prob)
+            summary = summarise([(slice(None), values)], index, prob, withhold=True)
             table[[name, f"{name}_lower", f"{name}_upper"]] = summary[
                 ["mean", "lower", "upper"]
             ].to_numpy()
-        return table
+        return table.assign(median=table.pop("median"))
 
-    return pd.concat(in_threads(of_block, blocks(len(spec.rows), len(draws))))
+    table = pd.concat(in_threads(of_block, blocks(len(spec.rows), len(draws))))
+    means = table["rate"] + table["size"]
+    explain_withheld(table.assign(mean=means, sd=means), why_wild(spec, spec.rows))
+    return table

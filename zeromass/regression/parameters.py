@@ -18,6 +18,7 @@ from zeromass.priors.distributions import create_together
 from zeromass.priors.resolution import PriorSlot
 from zeromass.regression.effect_graph import EffectGraph
 from zeromass.regression.specification import Specification
+from zeromass.regression.uninformed import Uninformed
 
 
 def _within(slot: PriorSlot, start: float, step: float) -> float:
@@ -49,6 +50,8 @@ class ParameterGraph:
         The posterior variables, in the data's units, with their dimensions.
     starts
         For each free variable, a plausible value and a small step from it.
+    places
+        For each coefficient, its free variable, its index there, and the sign of their relation.
     """
 
     def __init__(self, spec: Specification, data: AsData) -> None:
@@ -56,6 +59,7 @@ class ParameterGraph:
         self.reported: dict[str, tuple[TensorVariable, tuple[str, ...]]] = {}
         self.coords: dict[str, list[Any]] = {}
         self.starts: dict[TensorVariable, tuple[np.ndarray, Any]] = {}
+        self.places: dict[Any, tuple[TensorVariable, int, int]] = {}
         family = spec.likelihood.family
         estimated = [spec.priors[slot.name] for slot in family.extra_priors()]
         self._extra_starts = family.fixed_parameters()
@@ -93,10 +97,15 @@ class ParameterGraph:
         unit = family.dispersion_unit(self.data(sizes[0]), self.data(sizes[1]), self.extra)
         starts = centres + has_unit * family.dispersion_unit(*sizes, self._extra_starts)
 
-        free = []
+        free, uninformed = [], spec.uninformed
         if not given.all():
-            variable = pm.Normal("standardised", self.data(centres[~given]), WIDTH)
-            self.starts[variable] = centres[~given], 1.0
+            means = centres[~given]
+            if uninformed is not None:  # The mean's coefficients come first.
+                own, axes = slice(len(uninformed.standard)), uninformed.standard
+                means[own] += axes @ (uninformed.typical / uninformed.narrowing - means[own] @ axes)
+            variable = pm.Normal("standardised", self.data(means), WIDTH)
+            self.starts[variable] = means, 1.0
+            self.places |= {k: (variable, at, 1) for at, k in enumerate(np.flatnonzero(~given))}
             if isinstance(unit, TensorVariable):
                 variable = variable + unit * self.data(has_unit[~given] * 1.0)
             free.append(variable)
@@ -108,23 +117,40 @@ class ParameterGraph:
             order += members
             if kind is None:  # A constant dispersion, on its own scale.
                 sign, (k,) = family.dispersion_sign, members
-                free.append(sign * pt.log(self.scalar(slots[k], math.exp(sign * starts[k])))[None])
+                natural = self.scalar(slots[k], math.exp(sign * starts[k]))
+                self.places[k] = natural, 0, sign
+                free.append(sign * pt.log(natural)[None])
                 continue
             free.append(
                 create_together(f"coef_{kind}", [slots[k].prior for k in members], self.data)
             )
             values = [_within(slots[k], starts[k], 1 / reaches[k]) for k in members]
             self.starts[free[-1]] = np.array(values), 1 / reaches[members]
+            self.places |= {k: (free[-1], at, 1) for at, k in enumerate(members)}
 
         # Inverted with a unit diagonal, so that the columns' units can't harm its accuracy.
         to_standard = block_diag(*(s.to_standard for s in scalings.values())) / spreads
         from_free = np.linalg.inv(np.where(given[:, None], np.eye(len(slots)), to_standard)[order])
         from_free *= np.where(given, spreads, 1.0)[order]
+        if uninformed is not None:
+            self._replace_uninformed(uninformed, from_free, spreads)
         joined = pt.concatenate(free) if free else pt.zeros(0)
         to_working = block_diag(*(s.standard_to_working for s in scalings.values()))
-        standard = to_standard @ from_free if given.any() else np.eye(len(slots))
+        standard = to_standard @ from_free if given.any() or uninformed else np.eye(len(slots))
         self.working = self.data(to_working @ standard) @ joined
         self._report(self.data(from_free / spreads[:, None]) @ joined)
+
+    def _replace_uninformed(
+        self, uninformed: Uninformed, from_free: np.ndarray, spreads: np.ndarray
+    ) -> None:
+        """Make the uninformed amounts a narrow copy of the free variable in their directions."""
+        change = np.zeros((len(uninformed.typical), len(from_free)))
+        change[:, : len(uninformed.standard)] = uninformed.narrowing * uninformed.standard.T
+        for name, level in uninformed.levels.items():
+            own = self.first_coefficient[name] + np.arange(level.shape[1])
+            change -= (level / spreads[own]) @ from_free[own]
+        size = len(uninformed.raw)
+        from_free[:size] += (uninformed.raw * spreads[:size, None]) @ change
 
     def _report(self, coefficients: TensorVariable) -> None:
         family = self.spec.likelihood.family

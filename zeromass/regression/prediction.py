@@ -1,9 +1,9 @@
 """Predictions for the training rows or for new ones."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ import xarray as xr
 
 from zeromass.design.frames import as_frame, require_columns
 from zeromass.design.rows import Rows, blocks
-from zeromass.errors import FitWarning, ModelError, check_choice, check_probability, listing
+from zeromass.errors import ModelError, check_choice, check_probability, in_words
 from zeromass.parallel import in_threads
 from zeromass.regression.posterior import Draws
 from zeromass.regression.predictive import Predictive
 from zeromass.regression.settings import as_seed
 from zeromass.regression.specification import Specification
+from zeromass.regression.summary import as_table, explain_withheld, mixture_moments, summarise_draws
+from zeromass.regression.summary import summarise as summarise
 
 MOST_VALUES = 250_000_000
 # What can be predicted, with its value for a row of no exposure.
@@ -42,44 +44,22 @@ def check_size(n_draws: int, n_rows: int, remedy: str) -> None:
         )
 
 
-def _summary(values: np.ndarray, prob: float) -> np.ndarray:
-    ordered = np.array(values.T, order="C")
-    ordered.sort(axis=1)
-    # Order statistics, so that an interval for y ends on values that y can take.
-    tail, mean = int((1 - prob) / 2 * len(values)), ordered.mean(axis=1)
-    lower, upper = ordered[:, tail].copy(), ordered[:, -1 - tail].copy()
-    ordered -= mean[:, None]
-    sd = np.sqrt(np.vecdot(ordered, ordered) / (len(values) - 1))
-    return np.transpose([mean, sd, lower, upper])
-
-
-def _table(pieces: Iterable[tuple[Any, np.ndarray]], index: pd.Index) -> pd.DataFrame:
-    table = np.full((len(index), 4), np.nan)
-    for position, summary in pieces:
-        table[position] = summary
-    return pd.DataFrame(table, index=index, columns=["mean", "sd", "lower", "upper"])
-
-
-def summarise(
-    pieces: Iterable[tuple[Any, np.ndarray]], index: pd.Index, prob: float
-) -> pd.DataFrame:
-    """Return the mean, sd and interval, from positions and their values by (draw, position)."""
-    check_probability("prob", prob)
-    return _table(((position, _summary(values, prob)) for position, values in pieces), index)
-
-
-def warn_of_wild_means(table: pd.DataFrame, n_draws: int) -> None:
-    """Warn of posterior means that a few enormous draws have set."""
-    outside = (table["mean"] > table["upper"]) | (table["mean"] < table["lower"])
-    wild = outside & (table["sd"] > 0.25 * np.sqrt(n_draws) * table["mean"].abs())
-    if wild.any() and n_draws >= 100:
-        warnings.warn(
-            f"A few enormous draws set the mean and sd of {listing(table.index[wild], 5)}, so use "
-            "lower and upper there. The model is extrapolating, as when an amount's smooth runs "
-            "over rows that are all zero. Transform that predictor, or set a tighter prior.",
-            FitWarning,
-            stacklevel=4,
-        )
+def why_wild(spec: Specification, rows: Rows) -> str:
+    """Return the likely causes of a heavy tail in these rows' predictions, with their remedies."""
+    unseen = [
+        f"the {len(grouping):,} groups of {name!r}"
+        for name, grouping in spec.design.groupings.items()
+        if any(block.group == name for block in spec.design.blocks)
+        and (name not in rows.codes or np.any(rows.codes[name] >= len(grouping)))
+    ]
+    beyond = "a predictor lies far from the rows that inform it, as where all of them are zero"
+    if not unseen:
+        return f"It happens where {beyond}. Transform that predictor, or set a tighter prior."
+    return (
+        f"A new group's mean grows as exp(sd² / 2), and {in_words(unseen)} leave room for a large "
+        f"sd. Predict for known groups, or give the sd a tighter prior. It also happens where "
+        f"{beyond}."
+    )
 
 
 def frame_to_predict(spec: Specification, new: Any) -> pd.DataFrame:
@@ -109,35 +89,47 @@ class Prediction:
         return cls(draws, frame.index, *spec.design.encode(frame), what, as_seed(seed))
 
     def _blocks(
-        self, reduce: Callable[[np.ndarray], np.ndarray], label: str | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield positions in the frame, and what ``reduce`` makes of values by (draw, row)."""
+        self, compute: Callable[[Predictive, Rows], np.ndarray], label: str | None = None
+    ) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+        """Return positions in the frame, with what is computed of their rows."""
         stream = Predictive(self.draws.sized_for(len(self.rows)), self.seed).streams(self.rows)
 
         def predict(block: slice) -> tuple[np.ndarray, np.ndarray]:
-            rows, own = self.rows.take(block), stream(block.start)
-            values = own.simulate(rows) if self.what == "y" else own.evaluate(self.what, rows)
-            return rows.position, reduce(values)
+            rows = self.rows.take(block)
+            return rows.position, compute(stream(block.start), rows)
 
-        yield self.unexposed, reduce(np.full((2, 1), _WITHOUT_EXPOSURE[self.what]))
-        yield from in_threads(predict, blocks(len(self.rows), len(self.draws)), label)
+        return in_threads(predict, blocks(len(self.rows), len(self.draws)), label)
+
+    def _values(self, source: Predictive, rows: Rows) -> np.ndarray:
+        return source.simulate(rows) if self.what == "y" else source.evaluate(self.what, rows)
+
+    def _summary(self, source: Predictive, rows: Rows, prob: float) -> np.ndarray:
+        is_outcome, is_bounded = self.what == "y", self.what.startswith("prob_")
+        summary = summarise_draws(self._values(source, rows), prob, not is_bounded, is_outcome)
+        noisy = np.flatnonzero(~(summary[:, 1] > 0))
+        if is_outcome and len(noisy) and not self.draws.spec.design.roles.recording:
+            # Rare or heavy-tailed outcomes have exact moments at each draw, which vary far less.
+            moments = (source.evaluate(k, rows.take(noisy)) for k in ("mean", "variance"))
+            summary[noisy, :2] = mixture_moments(*moments)
+        return summary
 
     def summary(self, prob: float, progress: bool) -> pd.DataFrame:
-        """Return each row's posterior mean, sd and equal-tailed interval."""
+        """Return each row's posterior mean, sd, equal-tailed interval and median."""
         check_probability("prob", prob)
-        pieces = self._blocks(partial(_summary, prob=prob), "Predicting" * progress)
-        table = _table(pieces, self.index)
-        if self.what != "y" and not self.what.startswith("prob_"):
-            warn_of_wild_means(table, len(self.draws))
+        certain = summarise_draws(np.full((2, 1), _WITHOUT_EXPOSURE[self.what]), prob)
+        pieces = self._blocks(partial(self._summary, prob=prob), "Predicting" * progress)
+        table = as_table(chain([(self.unexposed, certain)], pieces), self.index)
+        explain_withheld(table, why_wild(self.draws.spec, self.rows))
         return table
 
-    def array(self, chain: xr.DataArray, draw: xr.DataArray) -> xr.DataArray:
+    def array(self, chains: xr.DataArray, draws: xr.DataArray) -> xr.DataArray:
         """Return every draw, by (chain, draw, row)."""
         remedy = "Use predict(), which summarises as it goes, or pass fewer rows at a time."
         check_size(len(self.draws), len(self.index), remedy)
         result = np.full((len(self.draws), len(self.index)), np.nan)
-        for position, values in self._blocks(np.asarray):
-            result[:, position] = values if len(values) == len(result) else values[0]
-        coords = {"chain": chain, "draw": draw, "row": self.index.to_flat_index().to_numpy()}
-        shaped = result.reshape(len(chain), len(draw), len(self.index))
+        result[:, self.unexposed] = _WITHOUT_EXPOSURE[self.what]
+        for position, values in self._blocks(self._values):
+            result[:, position] = values
+        coords = {"chain": chains, "draw": draws, "row": self.index.to_flat_index().to_numpy()}
+        shaped = result.reshape(len(chains), len(draws), len(self.index))
         return xr.DataArray(shaped, coords, ("chain", "draw", "row"), name=self.what)

@@ -9,15 +9,15 @@ import xarray as xr
 
 from zeromass.errors import ModelError
 from zeromass.parallel import one_blas_thread
-from zeromass.regression.diagnostics import Diagnostics, diagnose
+from zeromass.regression.diagnostics import Diagnostics, describe_missed_mode, diagnose
 from zeromass.regression.sampler.coordinates import Coordinates
-from zeromass.regression.sampler.curvature import fit_coordinates
 from zeromass.regression.sampler.laplace import (
     Resampled,
     UntrustedError,
     departure_from_normal,
     run_laplace,
 )
+from zeromass.regression.sampler.modes import Mode, covers, find_modes
 from zeromass.regression.sampler.nuts import run_nuts
 from zeromass.regression.sampler.target import Target
 from zeromass.regression.settings import SamplerSettings
@@ -49,32 +49,30 @@ def sample(
             "GB. Use fewer draws."
         )
     with one_blas_thread():
-        coordinates = fit_coordinates(target, settings.options.get("cores"))
-        _check_estimates(spec, target.report(coordinates.centre[None, None])[0])
+        modes = find_modes(target, settings.options.get("cores"))
+        _check_estimates(spec, target.report(modes[0].coordinates.centre[None, None])[0])
         method = _laplace if settings.method == "laplace" else _nuts
-        (posterior, statistics), diagnostics = method(spec, target, coordinates, settings)
+        (posterior, statistics), diagnostics = method(spec, target, modes, settings)
     posterior.attrs["sampling_time"] = seconds = time.perf_counter() - began
     settings.say(f"Finished in {seconds:.1f} s." if posterior.attrs["complete"] else "Interrupted.")
     return {"posterior": posterior, "sample_stats": statistics}, diagnostics
 
 
 def _laplace(
-    spec: Specification, target: Target, coordinates: Coordinates, settings: SamplerSettings
+    spec: Specification, target: Target, modes: list[Mode], settings: SamplerSettings
 ) -> tuple[_Run, Diagnostics]:
     """Sample by importance, or with NUTS if that can't be trusted."""
     count, label = settings.chains * settings.draws, "Weighting draws" * settings.progress
     try:
-        result = run_laplace(
-            coordinates, count, settings.seed, label, settings.options.get("cores")
-        )
+        result = run_laplace(modes, count, settings.seed, label, settings.options.get("cores"))
     except UntrustedError as reason:
         note = f"Laplace's approximation can't be trusted here ({reason}), so NUTS was used."
     else:
-        run = _resampled(target, coordinates, result, settings)
+        run = _resampled(target, modes[0].coordinates, result, settings)
         _check_estimates(spec, run[0])
         return run, diagnose(spec, *run)
     settings.say(note)
-    return _nuts(spec, target, coordinates, settings, {"fallback": note})
+    return _nuts(spec, target, modes, settings, {"fallback": note})
 
 
 def _resampled(
@@ -95,20 +93,21 @@ def _resampled(
 def _nuts(
     spec: Specification,
     target: Target,
-    coordinates: Coordinates,
+    modes: list[Mode],
     settings: SamplerSettings,
     notes: dict[str, str] | None = None,
 ) -> tuple[_Run, Diagnostics]:
     """Sample with NUTS, and again if a smaller step or longer chains would help."""
-    accept = first = _first_accept(spec, coordinates, settings)
-    thin, attempt = 1, 0
+    accept = first = _first_accept(spec, modes[0].coordinates, settings)
+    thin, attempt, statistics = 1, 0, xr.Dataset()
     settings.say(f"Sampling {settings.chains} chains of {settings.draws} draws.")
     while True:
-        run = _run(target, coordinates, settings, accept, thin, attempt)
+        run = _run(target, modes, settings, accept, thin, attempt)
         if run is None and not attempt:
             raise KeyboardInterrupt
         if run is None or (attempt and not run[0].attrs["complete"]):
             settings.say("Interrupted. Keeping the earlier run.")
+            statistics.attrs["interrupted"] = 1
             break
         posterior, statistics = run
         statistics.attrs |= notes or {}
@@ -167,14 +166,14 @@ def _check_estimates(spec: Specification, posterior: xr.Dataset) -> None:
 
 def _run(
     target: Target,
-    coordinates: Coordinates,
+    modes: list[Mode],
     settings: SamplerSettings,
     accept: float,
     thin: int,
     attempt: int,
 ) -> _Run | None:
     """Sample once. Returns None if interrupted before the first draw."""
-    tune = _TUNE if accept >= _ACCEPT else _BRISK_TUNE
+    coordinates, tune = modes[0].coordinates, _TUNE if accept >= _ACCEPT else _BRISK_TUNE
     points, statistics = _sampler(target, settings.nuts_sampler)(
         coordinates,
         draws=settings.draws * thin,
@@ -191,11 +190,17 @@ def _run(
     diverging = np.logical_or.reduceat(
         statistics["diverging"].to_numpy(), range(0, points.shape[1], thin), axis=1
     )
-    posterior, log_prior = target.report(coordinates.positions(points[:, ::thin]))
+    positions = coordinates.positions(points[:, ::thin])
+    posterior, log_prior = target.report(positions)
     statistics = statistics.isel(draw=slice(None, None, thin)).assign_coords(draw=posterior["draw"])
     statistics = statistics.assign(
         diverging=(("chain", "draw"), diverging), log_prior=(("chain", "draw"), log_prior)
     )
+    if missed := [mode for mode in modes[1:] if not covers(positions, modes[0], mode)]:
+        centres = np.array([[mode.coordinates.centre for mode in (modes[0], missed[0])]])
+        statistics.attrs["missed_mode"] = describe_missed_mode(
+            posterior, target.report(centres)[0], missed[0].share_beside(modes[0])
+        )
     return (
         posterior.assign_attrs(seed=settings.seed, complete=int(complete)),
         statistics.assign_attrs(target_accept=accept, thinning=thin),

@@ -20,10 +20,12 @@ from zeromass.priors.defaults import (
     coefficient_priors,
     constant_dispersion_prior,
     correlation_prior,
+    log_mean_sd_limit,
     sd_prior,
 )
 from zeromass.priors.resolution import PriorSlot, resolve
 from zeromass.regression.identification import check_data, check_identified
+from zeromass.regression.uninformed import AMOUNT_WIDTH, Uninformed
 from zeromass.zeros import Mechanism
 from zeromass.zeros.likelihood import Likelihood
 
@@ -42,6 +44,8 @@ class Specification:
         The logs of the mean response and the mean exposure.
     arguments
         Those arguments of ``zm.Model`` that are text or numbers.
+    uninformed
+        The amounts that no positive row informs, if there are any.
     """
 
     frame: pd.DataFrame
@@ -53,6 +57,7 @@ class Specification:
     log_exposure: float
     priors: Mapping[str, PriorSlot]
     arguments: dict[str, Any]
+    uninformed: Uninformed | None = None
 
     @property
     def index(self) -> pd.Index:
@@ -71,6 +76,16 @@ class Specification:
     def is_discrete(self) -> bool:
         """Whether every recorded value has a probability, and not a density."""
         return self.likelihood.family.discrete or "resolution" in self.rows.data
+
+    @property
+    def zeros_inform_mean(self) -> bool:
+        """Whether a zero says anything of the mean's predictor. Under a hurdle it does not."""
+        return "mean" in self.reads("log_recorded_zero")
+
+    def reads(self, quantity: str) -> list[str]:
+        """Return the inputs on which a quantity of a row in a capable group depends."""
+        names = (*self.rows.parts, *self.likelihood.extra_names, *self.rows.data)
+        return self.likelihood.by_row.reads(quantity, names)
 
     @property
     def measure(self) -> str:
@@ -165,7 +180,7 @@ def specify(
     spec = Specification(frame, design, rows, likelihood, *_scales(likelihood, rows), {}, arguments)
     for _ in range(2):  # The user's priors decide how a block's defaults are scaled.
         spec = replace(spec, priors=resolve(_default_priors(spec), priors))
-    return spec
+    return spec if legacy or spec.zeros_inform_mean else _narrow_uninformed(spec)
 
 
 def _mechanisms(zeros: Any) -> tuple[Mechanism, ...]:
@@ -243,6 +258,47 @@ def _default_priors(spec: Specification) -> list[PriorSlot]:
         scales = spec.effect_scaling(block)
         for k, member in enumerate(block.members):
             note = "at the mean of the predictors" if np.count_nonzero(scales[k]) > 1 else ""
-            slots.append(sd_prior(member.stem, member.label, scales[k, k], note))
+            limit = _sd_limit(spec, member, block.size)
+            slots.append(sd_prior(member.stem, member.label, scales[k, k], note, limit))
         slots += [correlation_prior(block.correlation_name)] if block.pairs else []
     return slots + family.extra_priors()
+
+
+def _sd_limit(spec: Specification, member: Member, n_groups: int) -> float | None:
+    """Return the scale of a light-tailed prior, for the sd of group effects on a log mean."""
+    on_log_mean = member.part == "mean" and spec.likelihood.family.has_amounts
+    if not on_log_mean or member.label is None or spec.design.roles.legacy:
+        return None
+    rows, part = spec.rows, spec.rows.parts["mean"]
+    weights = rows.repeats * (spec.zeros_inform_mean | (rows.y > 0))
+    log_size = rows.data.get("log_exposure", 0.0) + (0.0 if part.offset is None else part.offset)
+    sizes = weights * np.exp(log_size - np.max(log_size))
+    # A slope shows in the gap between a group's rows of low and of high values.
+    column = part.varying[member.group][:, member.column]
+    cell = 2 * rows.codes[member.group] + (column > np.average(column, weights=rows.repeats))
+    observed, expected = np.bincount(cell, weights * rows.y), np.bincount(cell, sizes)
+    expected *= observed.sum() / expected.sum()
+    half_a_positive = observed.sum() / weights[rows.y > 0].sum() / 2
+    ratios = ((observed + half_a_positive) / (expected + half_a_positive))[expected > 0]
+    return log_mean_sd_limit(n_groups, np.log(ratios).std(ddof=min(1, len(ratios) - 1)))
+
+
+def _narrow_uninformed(spec: Specification) -> Specification:
+    """Find the amounts that no positive informs, and say so beside their priors."""
+    rows, slots = spec.rows, spec.coefficient_slots("mean")
+    # Where the mean is E[Y], a rare positive's amount is that over the rate of positives.
+    parts = ["mean", "zero"] if "zero" in spec.reads("mean_if_positive") else ["mean"]
+    positive = np.log(np.average(rows.y, weights=rows.repeats * (rows.y > 0)))
+    typical = sum(spec.centres[name] for name in parts) + positive - spec.log_y
+    given = np.array([slot.given for slot in slots], bool)
+    found = Uninformed.find(spec.design.parts["mean"], rows, given, parts, typical)
+    if found is None:
+        return spec
+    moves = np.abs(found.raw).max(axis=1) * spec.design.parts["mean"].scaling.spreads
+    note = f"where no row is positive, the log amount is the typical one ± {AMOUNT_WIDTH}"
+    noted = {
+        slot.name: replace(slot, meaning="; ".join(filter(None, [slot.meaning, note])))
+        for slot, move in zip(slots, moves, strict=True)
+        if move > 1e-6
+    }
+    return replace(spec, priors={**spec.priors, **noted}, uninformed=found)

@@ -1,24 +1,117 @@
-"""The table of a fit's parameters."""
+"""Tables of means, sds, intervals and medians. A number that a few draws set is withheld."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 import arviz_stats as azs
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from zeromass.errors import check_probability
+from zeromass.checks.averages import FEWEST_DRAWS, few_set_mean
+from zeromass.errors import FitWarning, check_probability, listing
+
+COLUMNS = ["mean", "sd", "lower", "upper", "median"]
+# Stated, since ArviZ takes its default from the user's settings.
+SAMPLE_DIMS = ["chain", "draw"]
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+def _ends(ordered: np.ndarray, prob: float) -> np.ndarray:
+    """Return order statistics, so that an interval for y ends on values that y can take."""
+    tail = int((1 - prob) / 2 * ordered.shape[1])
+    return ordered.T[[tail, -1 - tail]]
+
+
+def summarise_draws(
+    values: np.ndarray, prob: float, withhold: bool = False, is_outcome: bool = False
+) -> np.ndarray:
+    """Return ``COLUMNS`` for each item, from values by (draw, item).
+
+    With ``withhold``, a mean or sd that a few draws set is NaN. The mean of an outcome with
+    rare positives rightly lies outside its interval; that of any other quantity must not.
+    """
+    ordered, count = np.array(values.T, np.float64, order="C"), len(values)
+    ordered.sort(axis=1)
+    ends, (low, high) = _ends(ordered, prob), _ends(ordered, 0.89)
+    middle = ordered.T[[(count - 1) // 2, count // 2]]
+    with np.errstate(over="ignore", invalid="ignore"):
+        median, mean = middle[0] if is_outcome else middle.mean(axis=0), ordered.mean(axis=1)
+        ordered -= mean[:, None]
+        squares = np.vecdot(ordered, ordered)
+        sd = np.sqrt(squares / (count - 1))
+        if withhold and count >= FEWEST_DRAWS:
+            wild, rounding = few_set_mean(mean, sd, high - low, count), 1e-9 * np.abs(mean)
+            wild |= ((mean < low - rounding) | (mean > high + rounding)) & (not is_outcome)
+            one_sets_sd = (2 * np.square(ordered.T[[0, -1]]).max(axis=0) > squares) & (
+                sd > rounding
+            )
+            mean[wild], sd[wild | one_sets_sd] = np.nan, np.nan
+    return np.transpose([mean, sd, *ends, median])
+
+
+def mixture_moments(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Return an outcome's mean and sd from its moments by (draw, item), withheld likewise."""
+    mean = summarise_draws(means, 0.89, withhold=True)[:, 0]
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = variances + np.square(means - mean)
+        shared = 2 * squares.max(axis=0) <= squares.sum(axis=0)
+        return np.transpose([mean, np.where(shared, np.sqrt(squares.mean(axis=0)), np.nan)])
+
+
+def as_table(pieces: Iterable[tuple[Any, np.ndarray]], index: pd.Index) -> pd.DataFrame:
+    """Put summaries in their positions. The other rows are missing."""
+    table = np.full((len(index), len(COLUMNS)), np.nan)
+    for position, summary in pieces:
+        table[position] = summary
+    return pd.DataFrame(table, index=index, columns=COLUMNS)
+
+
+def summarise(
+    pieces: Iterable[tuple[Any, np.ndarray]], index: pd.Index, prob: float, withhold: bool = False
+) -> pd.DataFrame:
+    """Return the table, from positions and their values by (draw, position)."""
+    check_probability("prob", prob)
+    summaries = ((at, summarise_draws(values, prob, withhold)) for at, values in pieces)
+    return as_table(summaries, index)
+
+
+def explain_withheld(table: pd.DataFrame, cause: str) -> None:
+    """Warn of the means and sds that a table withholds, and say what causes that."""
+    known, no_mean = table["median"].notna().to_numpy(), table["mean"].isna().to_numpy()
+    kinds = {"the mean and sd": no_mean, "the sd": ~no_mean & table["sd"].isna().to_numpy()}
+    found = [
+        f"{kind} of {listing(table.index[where & known], 5)}"
+        for kind, where in kinds.items()
+        if np.any(where & known)
+    ]
+    if found:
+        warnings.warn(
+            f"A few enormous draws would set {', and '.join(found)}. Such numbers change from run "
+            f"to run, so they are withheld: use the median and the interval. {cause}",
+            FitWarning,
+            skip_file_prefixes=(_PACKAGE,),
+        )
 
 
 def parameter_table(idata: xr.DataTree, prob: float) -> pd.DataFrame:
-    """Return ArviZ's summary of all but the individual group effects."""
+    """Return ArviZ's summary of all but the individual group effects, with their medians."""
     check_probability("prob", prob)
     posterior = idata["posterior"].to_dataset()
-    shown = [name for name in posterior if not str(name).endswith("_effect")]
+    shown = posterior[[name for name in posterior if not str(name).endswith("_effect")]]
     table = pd.DataFrame(
-        azs.summary(posterior[shown], ci_prob=prob, ci_kind="eti", round_to="none")
+        azs.summary(shown, sample_dims=SAMPLE_DIMS, ci_prob=prob, ci_kind="eti", round_to="none")
     )
+    count = posterior.sizes["chain"] * posterior.sizes["draw"]
     if "sample_stats" in idata and (ess := idata["sample_stats"].attrs.get("importance_ess")):
         # Resampled draws repeat in no order, which ArviZ takes for independence.
-        count = posterior.sizes["chain"] * posterior.sizes["draw"]
         table[["mcse_mean", "mcse_sd"]] *= np.sqrt(count / ess)
-        return table.assign(ess_bulk=ess, ess_tail=ess, r_hat=np.nan)
-    return table
+        table = table.assign(ess_bulk=ess, ess_tail=ess, r_hat=np.nan)
+    values = np.hstack([variable.to_numpy().reshape(count, -1) for variable in shown.values()])
+    own = summarise([(slice(None), values)], table.index, prob, withhold=True)
+    for name in ("mean", "sd"):
+        table.loc[own[name].isna().to_numpy(), [name, f"mcse_{name}"]] = np.nan
+    explain_withheld(own, "The data give only a lower limit there, so the prior sets the tail.")
+    return table.assign(median=own["median"])

@@ -15,12 +15,13 @@ def plot_curve(curve: pd.DataFrame, response: str, discrete: bool, prob: float) 
         "prob_positive": "Share above 0",
         "mean_if_positive": "Mean if above 0",
     }
+    centre = "median" if curve["mean"].isna().any() else "mean"
     for axes, (what, title) in zip(row, titles.items(), strict=True):
         values = curve.loc[what]
         if discrete:
             place = np.arange(len(values))
             axes.vlines(place, values["lower"], values["upper"], color=MODEL, linewidth=6)
-            axes.plot(place, values["mean"], "o", color=LINE)
+            axes.plot(place, values[centre], "o", color=LINE)
             axes.set_xticks(
                 place, [text(v) for v in values.index], rotation=60 if len(place) > 5 else 0
             )
@@ -29,7 +30,8 @@ def plot_curve(curve: pd.DataFrame, response: str, discrete: bool, prob: float) 
             axes.fill_between(
                 values.index, values["lower"], values["upper"], color=MODEL, linewidth=0
             )
-            axes.plot(values.index, values["mean"], color=LINE)
+            axes.plot(values.index, values[centre], color=LINE)
         axes.set(xlabel=text(values.index.name), title=text(title))
-    figure.supxlabel(f"Averaged over the fitted rows, with {prob:.0%} intervals", fontsize="small")
+    note = f"Averaged over the fitted rows: posterior {centre}s, with {prob:.0%} intervals"
+    figure.supxlabel(note, fontsize="small")
     return figure

@@ -1,6 +1,6 @@
-"""Find the posterior's mode and curvature, from which sampling starts.
+"""Climb to a mode of the posterior, and find its curvature.
 
-They only choose the sampler's coordinates. A poor approximation costs time, not accuracy.
+Within one mode, they only choose the sampler's coordinates: a poor approximation costs time.
 With group effects, the mode in those coordinates is that of Laplace's approximation.
 """
 
@@ -17,7 +17,7 @@ from zeromass.parallel import in_threads
 from zeromass.regression.sampler.coordinates import Coordinates
 from zeromass.regression.sampler.target import Target
 
-_ROUNDS = 12
+_ROUNDS, _QUICK_ROUNDS = 12, 4
 _STEP = 1e-4
 _THREADED_ROWS = 20_000
 # Up to this many coordinates, the scores share the dense linear map with the globals.
@@ -44,7 +44,9 @@ def _whiten(coordinates: Coordinates, threads: int | None) -> Coordinates:
     return replace(coordinates, axes=axes @ coordinates.axes)
 
 
-def _climb(coordinates: Coordinates) -> tuple[Coordinates, float]:
+def _climb(
+    coordinates: Coordinates, is_known: Callable[[np.ndarray], bool] | None = None
+) -> tuple[Coordinates, float]:
     """Move the centre uphill, and return how much the log posterior rose."""
     origin = np.zeros(len(coordinates.centre))
     level = coordinates(origin)[0]
@@ -53,10 +55,24 @@ def _climb(coordinates: Coordinates) -> tuple[Coordinates, float]:
         value, gradient = coordinates(point)
         return min(level - value, 1e10), -gradient  # The line search can't back off infinity.
 
-    best = minimize(
-        loss, origin, jac=True, method="L-BFGS-B", options={"maxiter": 30, "gtol": 1e-2}
-    )
+    def stop_if_known(point: np.ndarray) -> None:
+        if is_known and is_known(coordinates.positions(point.copy())):
+            raise StopIteration
+
+    options = {"maxiter": 30, "gtol": 1e-2}
+    best = minimize(loss, origin, (), "L-BFGS-B", True, callback=stop_if_known, options=options)
     return replace(coordinates, centre=coordinates.positions(best.x)), -best.fun
+
+
+def _score_precisions(coordinates: Coordinates, target: Target) -> np.ndarray:
+    """Return the curvature in each score, at the centre."""
+    n_global, size = len(coordinates.shifts), len(coordinates.centre)
+    curvatures = np.empty(size)
+    for probe in target.independent_scores:  # Scores of separate groups can be probed at once.
+        own = n_global + probe
+        move = np.bincount(own, minlength=size)
+        curvatures[own] = _curvature_along(target.log_posterior, coordinates.centre, move)[own]
+    return np.maximum(curvatures[n_global:], 1)
 
 
 def _condition_scores(coordinates: Coordinates, target: Target) -> Coordinates:
@@ -70,10 +86,7 @@ def _condition_scores(coordinates: Coordinates, target: Target) -> Coordinates:
         move[:n_global], move[n_global:] = globals_move, scores_move
         return _curvature_along(target.log_posterior, coordinates.centre, move)[n_global:]
 
-    precision = np.empty(n_scores)
-    for probe in target.independent_scores:  # Scores of separate groups can be probed at once.
-        precision[probe] = curvature(0, np.bincount(probe, minlength=n_scores))[probe]
-    precision = np.maximum(precision, 1)
+    precision = _score_precisions(coordinates, target)
 
     def times_hessian(vector: np.ndarray) -> np.ndarray:
         length = max(np.abs(vector).max(), 1e-300)
@@ -86,28 +99,43 @@ def _condition_scores(coordinates: Coordinates, target: Target) -> Coordinates:
     for k, step in enumerate(target.steps[:n_global]):
         pull = curvature(step * np.eye(1, n_global, k)[0], 0)
         shifts[k] = -cg(hessian, pull, rtol=1e-4, maxiter=30, M=jacobi)[0] / step
-    for (
-        first,
-        last,
-        owner,
-        power,
-        _,
-    ) in coordinates.segments:  # The map itself follows their own sd.
+    # The map itself follows their own sd.
+    for first, last, owner, power, _ in coordinates.segments:
         own = slice(int(first) - n_global, int(last) - n_global)
         scores = coordinates.centre[n_global:][own]
         shifts[int(owner), own] -= power * scores * (2 / precision[own] - 1)
     return replace(coordinates, information=precision - 1, shifts=np.nan_to_num(shifts))
 
 
-def fit_coordinates(target: Target, threads: int | None = None) -> Coordinates:
-    """Return coordinates centred on the mode, in which the curvature there is 1."""
+def explore(
+    like: Coordinates, target: Target, start: np.ndarray, is_known: Callable[[np.ndarray], bool]
+) -> Coordinates | None:
+    """Climb cheaply, with another mode's curvature. Return None if that leads nowhere new."""
+    segments = np.column_stack([target.segments, np.full(len(target.segments), _PLAIN_LOG)])
+    coordinates, gain = replace(like, centre=start, segments=segments), np.inf
+    for remaining in reversed(range(_QUICK_ROUNDS)):
+        coordinates = replace(coordinates, information=_score_precisions(coordinates, target) - 1)
+        if gain < 0.5 or not remaining:
+            break
+        if not np.isfinite(coordinates(np.zeros(len(start)))[0]):
+            return None
+        coordinates, gain = _climb(coordinates, is_known)
+        if is_known(coordinates.centre):
+            return None
+    return coordinates
+
+
+def fit_coordinates(
+    target: Target, threads: int | None = None, start: np.ndarray | None = None
+) -> Coordinates:
+    """Return coordinates centred on the mode above a start, in which the curvature there is 1."""
     size, segments = len(target.start), target.segments
     threads = threads if len(target.layout.spec.rows) >= _THREADED_ROWS else 1
     n_global = int(segments[0, 0]) if len(segments) else size
     dense = int(max([n_global, *(last for last in segments[:, 1] if last <= _MOST_DENSE)]))
     coordinates = Coordinates(
         target.log_posterior,
-        target.start,
+        target.start if start is None else start,
         np.diag(target.steps[:dense]),
         np.column_stack([segments, np.full(len(segments), _PLAIN_LOG)]),
         information=np.zeros(size - n_global),

@@ -11,7 +11,7 @@ from zeromass.comparison.scores import good_k
 from zeromass.parallel import in_threads, one_blas_thread
 from zeromass.regression.diagnostics import LEAST_ESS
 from zeromass.regression.sampler.coordinates import Coordinates
-from zeromass.regression.sampler.curvature import fit_coordinates
+from zeromass.regression.sampler.modes import Mode, find_modes
 from zeromass.regression.sampler.target import Target
 from zeromass.regression.specification import Specification
 
@@ -70,9 +70,12 @@ def departure_from_normal(coordinates: Coordinates, threads: int | None) -> floa
 
 
 def run_laplace(
-    coordinates: Coordinates, count: int, seed: int, label: str | None, threads: int | None
+    modes: list[Mode], count: int, seed: int, label: str | None, threads: int | None
 ) -> Resampled:
     """Return ``count`` points, or raise ``UntrustedError``."""
+    coordinates = modes[0].coordinates
+    if len(modes) > 1:
+        raise UntrustedError("the posterior has more than one mode")
     if count < _FEWEST_DRAWS:
         raise UntrustedError(f"its weights can't be checked with under {_FEWEST_DRAWS} draws")
     if count > 10 * _PILOT and not departure_from_normal(coordinates, threads) < _HOPELESS_SD:
@@ -96,8 +99,8 @@ def run_laplace(
 def log_evidence(spec: Specification, seed: int) -> float | None:
     """Return ``Resampled.log_evidence``, or None if importance sampling can't be trusted."""
     with one_blas_thread():
-        coordinates = fit_coordinates(Target.build(spec, lambda message: None))
+        modes = find_modes(Target.build(spec, lambda message: None))
         for count in _EVIDENCE_DRAWS:
             with suppress(UntrustedError):
-                return run_laplace(coordinates, count, seed, None, None).log_evidence
+                return run_laplace(modes, count, seed, None, None).log_evidence
     return None

@@ -71,15 +71,31 @@ class Target:
         return {variable: self._graph.starts[variable][0].size for variable in self._model.free_RVs}
 
     @cached_property
+    def _firsts(self) -> dict[TensorVariable, int]:
+        return dict(zip(self._sizes, np.cumsum([0, *self._sizes.values()]), strict=False))
+
+    @property
+    def extra_coordinates(self) -> list[int]:
+        """The coordinate of each of the family's estimated extra parameters."""
+        return [self._firsts[v] for v in self._graph.extra.values() if v in self._firsts]
+
+    def direction(self, part: str, intercepts: bool = True) -> np.ndarray:
+        """Return the move that raises a part's intercepts, or else its slopes, by about 1."""
+        move, scaling = np.zeros(len(self.start)), self.layout.spec.design.parts[part].scaling
+        for k in np.flatnonzero(scaling.intercepts == intercepts):
+            variable, index, sign = self._graph.places[self._graph.first_coefficient[part] + k]
+            move[self._firsts[variable] + index] = sign
+        return move
+
+    @cached_property
     def segments(self) -> np.ndarray:
         """For each run of scores with one sd: its ends, the sd's coordinate and its power."""
         effects = self._graph.effects
         if effects is None:
             return np.empty((0, 4))
-        firsts = dict(zip(self._sizes, np.cumsum([0, *self._sizes.values()]), strict=False))
         ends = len(self.start) - effects.size + np.cumsum([s.size for s in effects.segments])
         rows = [
-            (end - s.size, end, firsts[s.variable] + s.index, s.power)
+            (end - s.size, end, self._firsts[s.variable] + s.index, s.power)
             for s, end in zip(effects.segments, ends, strict=True)
         ]
         return np.array(rows, np.float64)

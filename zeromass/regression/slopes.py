@@ -1,0 +1,81 @@
+"""Steps over which each row's slope in a column can be measured, or why it has none."""
+
+import numpy as np
+
+from zeromass.errors import ModelError
+from zeromass.regression.counterfactual import Counterfactual
+from zeromass.regression.posterior import Draws
+
+_ROUNDS, _SHRINK = 14, 16
+_INTERVALS, _PIECES = 60, 32
+# Two steps' slopes agree to the first. Rounding error may leave them as far apart as the second.
+_AGREED, _TOLERATED = 1e-3, 0.05
+_SMALLEST_JUMP = 1e-6
+
+
+def slope_ends(draws: Draws, setter: Counterfactual, x: np.ndarray) -> np.ndarray:
+    """Return a value just below and one just above each row's, or refuse if there is no slope."""
+    draws = draws.thin(2)
+    _refuse_jumps(draws, setter, x)
+
+    def around(among: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
+        # One-sided at the ends of the data, where a spline may stop.
+        ends = np.clip(x[among] + [[-step], [step]], x.min(), x.max())
+        low, high = np.hsplit(_predictors(draws, setter, np.tile(among, 2), ends.ravel()), 2)
+        with np.errstate(invalid="ignore"):
+            return ends, (high - low) / (ends[1] - ends[0])
+
+    # No one step suits a skewed column, so each row's shrinks until its slope has settled.
+    pending, step = np.arange(len(x)), 1e-4 * x.std()
+    best, errors = np.empty((2, len(x))), np.full(len(x), np.inf)
+    coarse = around(pending, step)[1]
+    typical = np.abs(coarse).mean(axis=1, keepdims=True) + np.finfo(float).tiny
+    for _ in range(_ROUNDS):
+        ends, fine = around(pending, step := step / _SHRINK)
+        error = (np.abs(fine - coarse) / (np.abs(fine) + typical)).max(axis=0)
+        better = error < errors[pending]
+        best[:, pending[better]], errors[pending[better]] = ends[:, better], error[better]
+        unsettled = errors[pending] > np.where(better, _AGREED, _TOLERATED)
+        pending, coarse = pending[unsettled], fine[:, unsettled]
+        if not len(pending):
+            return best
+    raise _no_slope(setter.column, f"is infinitely steep at {x[pending[0]]:.6g}", x)
+
+
+def _predictors(
+    draws: Draws, setter: Counterfactual, among: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """Return all the likelihood's inputs at a few draws, by (input, row)."""
+    inputs = draws.inputs(setter.rows(among, values)).values()
+    return np.vstack([np.broadcast_to(one, (len(one), len(among))) for one in inputs])
+
+
+def _refuse_jumps(draws: Draws, setter: Counterfactual, x: np.ndarray) -> None:
+    """Narrow down on the largest change in stretches of the data. Only a jump survives that."""
+    firsts = np.unique(x, return_index=True)[1]
+    knots = firsts[np.unique(np.linspace(0, len(firsts) - 1, _INTERVALS + 1).astype(int))]
+    among, low, high, sizes = knots[:-1], x[knots[:-1]], x[knots[1:]], None
+    for _ in range(_ROUNDS):
+        grid = np.linspace(low, high, _PIECES + 1, axis=1)
+        values = _predictors(draws, setter, among.repeat(_PIECES + 1), grid.ravel())
+        changes = np.diff(values.reshape(len(values), *grid.shape))
+        if sizes is None:
+            sizes = np.abs(changes).sum(axis=(1, 2), keepdims=True) + 1e-6
+        changes = changes / sizes
+        # A jump against the trend lessens a change, but makes it stand out from the others.
+        unusual = np.abs(changes - np.median(changes, axis=2, keepdims=True))
+        piece = (1.1 * np.abs(changes) + unusual).max(axis=0).argmax(axis=1)
+        kept = np.flatnonzero(np.abs(changes).max(axis=(0, 2)) > _SMALLEST_JUMP)
+        if not len(kept):
+            return
+        among, low, high = among[kept], grid[kept, piece[kept]], grid[kept, piece[kept] + 1]
+    place = np.round(low[0], 9 - int(np.log10(np.abs(x).max()))) + 0.0
+    raise _no_slope(setter.column, f"jumps at {place:.6g}", x)
+
+
+def _no_slope(column: str, reason: str, x: np.ndarray) -> ModelError:
+    low, high = np.quantile(x, [0.1, 0.9], method="nearest")
+    return ModelError(
+        f"As a function of {column!r} the model {reason}, so an average slope would mislead. "
+        f"Contrast values instead, as in effect({column!r}, values=[{low:.4g}, {high:.4g}])."
+    )
