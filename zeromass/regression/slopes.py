@@ -30,7 +30,8 @@ def slope_ends(draws: Draws, setter: Counterfactual, x: np.ndarray) -> np.ndarra
     best, errors = np.empty((2, len(x))), np.full(len(x), np.inf)
     coarse = around(pending, step)[1]
     typical = np.abs(coarse).mean(axis=1, keepdims=True) + np.finfo(float).tiny
-    for _ in range(_ROUNDS):
+    skew = np.log(max(x.std() / np.abs(x[x != 0]).min(), 1)) / np.log(_SHRINK)
+    for _ in range(_ROUNDS + int(skew)):
         ends, fine = around(pending, step := step / _SHRINK)
         error = (np.abs(fine - coarse) / (np.abs(fine) + typical)).max(axis=0)
         better = error < errors[pending]
@@ -54,7 +55,10 @@ def _refuse_jumps(draws: Draws, setter: Counterfactual, x: np.ndarray) -> None:
     """Narrow down on the largest change in stretches of the data. Only a jump survives that."""
     firsts = np.unique(x, return_index=True)[1]
     knots = firsts[np.unique(np.linspace(0, len(firsts) - 1, _INTERVALS + 1).astype(int))]
-    among, low, high, sizes = knots[:-1], x[knots[:-1]], x[knots[1:]], None
+    among, high, sizes = knots[:-1].repeat(2), x[knots[1:]].repeat(2), None
+    # A jump against the trend lessens a change. So each stretch is searched twice: for the
+    # largest change, and for the one that is furthest from the trend.
+    low, detrended = x[among], np.arange(len(among)) % 2
     for _ in range(_ROUNDS):
         grid = np.linspace(low, high, _PIECES + 1, axis=1)
         values = _predictors(draws, setter, among.repeat(_PIECES + 1), grid.ravel())
@@ -62,13 +66,13 @@ def _refuse_jumps(draws: Draws, setter: Counterfactual, x: np.ndarray) -> None:
         if sizes is None:
             sizes = np.abs(changes).sum(axis=(1, 2), keepdims=True) + 1e-6
         changes = changes / sizes
-        # A jump against the trend lessens a change, but makes it stand out from the others.
-        unusual = np.abs(changes - np.median(changes, axis=2, keepdims=True))
-        piece = (1.1 * np.abs(changes) + unusual).max(axis=0).argmax(axis=1)
+        trend = np.median(changes, axis=2, keepdims=True) * detrended[:, None]
+        piece = np.abs(changes - trend).max(axis=0).argmax(axis=1)
         kept = np.flatnonzero(np.abs(changes).max(axis=(0, 2)) > _SMALLEST_JUMP)
         if not len(kept):
             return
-        among, low, high = among[kept], grid[kept, piece[kept]], grid[kept, piece[kept] + 1]
+        among, detrended = among[kept], detrended[kept]
+        low, high = grid[kept, piece[kept]], grid[kept, piece[kept] + 1]
     place = np.round(low[0], 9 - int(np.log10(np.abs(x).max()))) + 0.0
     raise _no_slope(setter.column, f"jumps at {place:.6g}", x)
 

@@ -9,9 +9,11 @@ from zeromass.regression.sampler.target import Target
 # Near p = 1 each event has about one size, and the likelihood peaks wherever the amounts fall
 # near its multiples. So the scan over the log dispersion must be fine there.
 _FINE_STEP = 0.15
+# With a log mean this much lower, most positives are single events.
+_LOWER = 2.0
 # The logit of an extra parameter's place in its range (p = 1.04, 1.15, 1.25 and 1.9), by how much
-# the log mean is lowered (so that most positives are single events), and the scan's step.
-_EXTRA_STARTS = ((-3.4, 0, _FINE_STEP), (-1.8, 0, 0.4), (-1.1, 2, 0.5), (2.3, 0, 1.0))
+# the log mean is lowered, and the scan's step.
+_EXTRA_STARTS = ((-3.4, 0, _FINE_STEP), (-1.8, 0, 0.4), (-1.1, _LOWER, 0.5), (2.3, 0, 1.0))
 # Logits of a structural zero: hardly any, and most of the rows.
 _FEW_ZEROS, _MANY_ZEROS = -4.0, 1.0
 
@@ -27,6 +29,8 @@ def other_starts(target: Target, mode: np.ndarray) -> Iterator[np.ndarray]:
             yield from _dispersion_peaks(target, start, step)
     if likelihood.family.fixed_parameters():
         yield from _dispersion_peaks(target, mode, _FINE_STEP)
+        if likelihood.mechanisms:
+            yield from _dispersion_peaks(target, mode - _LOWER * target.direction("mean"), 0.5)
     for part in _confounded_parts(target):
         yield from _other_explanations(target, mode, part)
 
