@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zeromass.design.dtypes import plain_column
 from zeromass.design.frames import is_missing, read_labels
 from zeromass.errors import ModelError
 
@@ -29,6 +30,7 @@ class Cells:
 
 def cells_of(column: pd.Series) -> Cells:
     """Return a column's levels, or its quantile bins if it has many ordered values."""
+    column = plain_column(column)
     missing = is_missing(column)
     present = column[~missing]
     is_date = pd.api.types.is_datetime64_any_dtype(present)

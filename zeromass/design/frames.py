@@ -1,41 +1,50 @@
 """Take in a user's frame, and read its columns the same way for training and for prediction."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from zeromass.design.dtypes import from_columns, from_library, plain_column
+from zeromass.design.labels import refuse_near_duplicates, refuse_rounded_labels, spelled_as
 from zeromass.errors import DataError, choices, listing, refuse_rows
 
 # Marks a frame that holds only the columns that were saved.
 FROM_FILE = "zeromass_from_file"
 _NUMBER = r"[$€£]?\s*[-+−]?[.,]?\d[\d\s.,'’]*(?:[eE][-+]?\d+)?\s*[%$€£]?"
-_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = (
+    r"(?i)(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
+    rf"|\d\d?[-/ ]?{_MONTH}[-/ ]?\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[ T].*)?"
+)
 _NO_VALUE = r"(?i)[<>≤≥]=?\s*[.,]?\d.*|n/?a|n\.?d\.?|nan|null|none|missing|[-.?]|#.*"
+_KINDS = {
+    **dict.fromkeys(["datetime64", "datetime", "date"], "dates"),
+    **dict.fromkeys(["timedelta64", "timedelta"], "durations"),
+    **dict.fromkeys(
+        ["floating", "integer", "mixed-integer-float", "decimal", "boolean"], "numbers"
+    ),
+}
 
 
 def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
     """Return a pandas frame that shares nothing changeable with the user's."""
-    if isinstance(data, pd.DataFrame):
-        return data.copy()
     try:
-        if isinstance(data, Mapping):
-            return pd.DataFrame(dict(data))
-        frame = narwhals.from_native(data, eager_only=True).to_pandas()
+        if isinstance(data, pd.DataFrame):
+            frame = data.copy()
+        else:
+            frame = from_columns(dict(data)) if isinstance(data, Mapping) else from_library(data)
     except (TypeError, ValueError) as error:
         raise DataError(
             f"{argument} must be a pandas, polars or Arrow table, or a dict of columns of one "
             f"length. This {type(data).__name__} is not: {str(error).splitlines()[0]}"
         ) from None
-    # These libraries number unordered categories as they come, which must not pick the reference.
-    for name, column in frame.select_dtypes("category").items():
-        if not column.cat.ordered:
-            frame[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
+    for position, (_, column) in enumerate(list(frame.items())):
+        if (plain := plain_column(column)) is not column:
+            frame.isetitem(position, plain.array)
     return frame
 
 
@@ -88,14 +97,20 @@ def complete_rows(
     return np.flatnonzero(~incomplete)
 
 
+def kind_of(column: pd.Series) -> str | None:
+    """Return "numbers", "dates" or "durations", or None for labels and for no values at all."""
+    present = column[~is_missing(column)]
+    return _KINDS.get(types.infer_dtype(present)) if len(present) else None
+
+
 def _as_numbers(column: pd.Series) -> pd.Series | None:
     """Return float64 values, dates as days since 1970, or None for anything else."""
-    kind = types.infer_dtype(column)
-    if kind in ("datetime64", "datetime", "date"):
+    kind = _KINDS.get(types.infer_dtype(column))
+    if kind == "dates":
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC").as_unit("s")
-    if kind in ("datetime64", "datetime", "date", "timedelta64", "timedelta"):
+    if kind in ("dates", "durations"):
         return pd.to_timedelta(column).dt.total_seconds().astype(np.float64) / 86_400
-    if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean"):
+    if kind == "numbers":
         try:
             return column.astype(np.float64)
         except OverflowError:
@@ -116,8 +131,9 @@ def read_numbers(column: pd.Series) -> pd.Series:
             column,
             unreadable if unreadable.any() else np.ones(len(column), bool),
             f"Column {column.name!r} should hold numbers, but holds text",
-            "Convert it with pd.to_numeric, or read the file with the right decimal=, thousands= "
-            "and na_values=. If these are labels, write C(...) around it in the formula.",
+            "Convert it with pd.to_numeric (or pd.to_datetime), or read the file with the right "
+            "decimal=, thousands= and na_values=. If these are labels, write C(...) around it in "
+            "the formula.",
         )
         return column.astype(np.float64)
     refuse_rows(
@@ -150,51 +166,6 @@ def read_labels(column: pd.Series) -> pd.Series:
     return pd.Series(values, index=column.index, name=column.name)
 
 
-def portable(frame: pd.DataFrame) -> pd.DataFrame:
-    """Return a frame with no Python objects in it, which reads the same as this one."""
-
-    def typed(column: pd.Series) -> pd.Series:
-        categorical = isinstance(column.dtype, pd.CategoricalDtype)
-        if column.dtype != object and not categorical:
-            return column
-        present = ~is_missing(column)
-        if not categorical and _as_numbers(column[present]) is not None:
-            return column.where(present).convert_dtypes()
-        labels = read_labels(column.where(present))
-        return labels if categorical else labels.astype(object).convert_dtypes()
-
-    index = frame.index
-    if (
-        index.dtype == object
-        and index.nlevels == 1
-        and types.infer_dtype(index).startswith("mixed")
-    ):
-        index = index.map(str)
-    return pd.DataFrame({name: typed(column).array for name, column in frame.items()}, index)
-
-
-def fold(label: object) -> str:
-    """Return a label without its case, its outer spaces or the way its accents are encoded."""
-    return unicodedata.normalize("NFC", str(label)).strip().casefold()
-
-
-def refuse_near_duplicates(column: pd.Series, labels: pd.Series, remedy: str) -> None:
-    """Refuse text labels that differ only by case or outer spaces, unless declared categorical."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return
-    levels = labels.cat.categories
-    folded = levels.map(fold)
-    if folded.has_duplicates:
-        twins = levels[folded == folded[folded.duplicated()][0]]
-        refuse_rows(
-            labels,
-            labels == labels.value_counts()[twins].idxmin(),
-            f"Column {column.name!r} has the labels {listing(twins)}, which differ only by case or "
-            "outer spaces, or in how an accent is encoded. The rarest is",
-            f"Make them the same, as with .str.strip().str.lower(). If they do differ, {remedy}.",
-        )
-
-
 def _refuse_disguised_text(labels: pd.Series) -> None:
     """Refuse numbers or dates left as text, which would become a factor of many levels."""
     levels = labels.cat.categories.astype(str).str.strip()
@@ -225,6 +196,7 @@ class Column:
         numeric = _as_numbers(column) is not None
         if numeric and not declared_factor:
             return cls(name)
+        refuse_rounded_labels(column)
         labels = read_labels(column)
         if not declared_factor and not isinstance(column.dtype, pd.CategoricalDtype):
             _refuse_disguised_text(labels)
@@ -236,7 +208,7 @@ class Column:
         if self.levels is None:
             return read_numbers(column)
         labels, known = read_labels(column), self.levels.categories
-        position = known.astype(str).get_indexer(labels.cat.categories.astype(str))
+        position = known.astype(str).get_indexer(spelled_as(labels, known.astype(str)))
         codes = position[labels.cat.codes]
         refuse_rows(
             labels,

@@ -1,20 +1,24 @@
 """Grouping columns: their levels in training, and the codes of any rows."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from zeromass.design.frames import (
+from zeromass.design.frames import is_missing, read_labels, require_columns
+from zeromass.design.labels import (
+    LOOKALIKE,
     fold,
-    is_missing,
-    read_labels,
     refuse_near_duplicates,
-    require_columns,
+    refuse_rounded_labels,
+    spelled_as,
 )
 from zeromass.design.rows import number_distinct
-from zeromass.errors import ModelError, refuse_rows
+from zeromass.errors import DataError, ModelError, refuse_rows
+
+_DECLARE = 'say so with .astype("category")'
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,14 @@ class Grouping:
         Each level's labels as text, a column for each grouping column.
     labels
         The levels as results show them.
+    beside
+        The columns that it was learnt beside, which are not misspellings of its own.
     """
 
     columns: tuple[str, ...]
     keys: pd.MultiIndex
     labels: pd.Index
+    beside: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -46,33 +53,71 @@ class Grouping:
         """Return the grouping of a frame, and each row's level."""
         read = [read_labels(frame[name]) for name in columns]
         for name, labels in zip(columns, read, strict=True):
-            refuse_near_duplicates(frame[name], labels, 'say so with .astype("category")')
-        codes, first = number_distinct((labels.cat.codes.to_numpy() for labels in read), len(frame))
-        order = np.lexsort([labels.cat.codes.to_numpy()[first] for labels in reversed(read)])
-        levels = [pd.Index(np.asarray(labels.iloc[first[order]])) for labels in read]
+            refuse_rounded_labels(frame[name])
+            refuse_near_duplicates(frame[name], labels, _DECLARE)
+        codes, first = _combinations(read)
+        levels = [pd.Index(np.asarray(labels.iloc[first])) for labels in read]
         keys = pd.MultiIndex.from_arrays([level.astype(str) for level in levels])
         shown = levels[0] if len(columns) == 1 else pd.Index([":".join(key) for key in keys])
-        return cls(columns, keys, shown.rename(":".join(columns))), np.argsort(order)[codes]
+        return cls(columns, keys, shown.rename(":".join(columns)), frozenset(frame.columns)), codes
 
     def is_in(self, frame: pd.DataFrame) -> bool:
-        """Say whether a frame has its columns."""
-        return set(self.columns) <= set(frame.columns)
+        """Say whether a frame has its columns. Refuse one that is misplaced or misnamed."""
+        absent = [name for name in self.columns if name not in frame.columns]
+        for name in absent:
+            remedies = {
+                **{n: f"Rename the column {n!r}" for n in frame.columns if n not in self.beside},
+                **dict.fromkeys(frame.index.names, "Move it out of the index with .reset_index()"),
+            }
+            for other, remedy in remedies.items():
+                if isinstance(other, str) and _bare(other) == _bare(name):
+                    raise DataError(
+                        f"The new rows have {other!r}, but no column {name!r}. {remedy} to predict "
+                        "for those groups, or drop it for the average over all groups."
+                    )
+        return not absent
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         """Return each row's level. New groups are numbered from ``len(self)`` on."""
-        found, codes = self.learn(self.columns, frame)
-        position = self.keys.get_indexer(found.keys)
+        read = [read_labels(frame[name]) for name in self.columns]
+        codes, first = _combinations(read)
+        keys = [
+            _checked_text(frame[name], labels, known)[labels.cat.codes.to_numpy()[first]]
+            for name, labels, known in zip(self.columns, read, self.keys.levels, strict=True)
+        ]
+        position = self.keys.get_indexer(pd.MultiIndex.from_arrays(keys))
         new = position < 0
-        if new.any() and not any(frame[name].dtype == "category" for name in self.columns):
-            known = {fold(":".join(key)) for key in self.keys}
-            refuse_rows(
-                pd.Series(found.labels[codes], frame.index),
-                (new & [fold(":".join(key)) in known for key in found.keys])[codes],
-                f"{self.name!r} differs from a known group only by case or outer spaces",
-                'Correct it. If it is a new group, say so with .astype("category").',
-            )
         position[new] = len(self) + np.arange(new.sum())
         return position[codes]
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[ _.]", "", fold(name))
+
+
+def _combinations(read: list[pd.Series]) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's combination of labels, numbered in their order, and a row of each."""
+    columns = [labels.cat.codes.to_numpy() for labels in read]
+    codes, first = number_distinct(columns, len(columns[0]))
+    order = np.lexsort([column[first] for column in reversed(columns)])
+    return np.argsort(order)[codes], first[order]
+
+
+def _checked_text(column: pd.Series, labels: pd.Series, known: pd.Index) -> pd.Index:
+    """Return the levels of new rows as text, unless one that is new looks like a slip."""
+    text = spelled_as(labels, known)
+    new = ~text.isin(known)
+    if new.any() and not isinstance(column.dtype, pd.CategoricalDtype):
+        codes = labels.cat.codes.to_numpy()
+        refuse_rows(
+            labels,
+            (new & text.map(fold).isin(known.map(fold)))[codes],
+            f"{column.name!r} differs from a known group {LOOKALIKE}",
+            f"Correct it. If it is a new group, {_DECLARE}.",
+        )
+        refuse_rounded_labels(column[new[codes]])
+        refuse_near_duplicates(column, labels[new[codes]].cat.remove_unused_categories(), _DECLARE)
+    return text
 
 
 def lies_within(inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
