@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -130,6 +130,10 @@ class Family(ABC):
     def expose(self, parameters: Parameters, log_exposure: TensorVariable) -> Parameters:
         """Return the parameters of a total over an exposure, from those of its rate."""
         return replace(parameters, location=parameters.location + log_exposure)
+
+    def as_amount(self) -> Self:
+        """Return the family to use under a mechanism that counts an exposure's events itself."""
+        return self
 
     def observed_columns(self) -> dict[str, str]:
         """Return further outcomes that ``log_joint`` reads: each one's name and its column."""

@@ -1,7 +1,9 @@
 """The Gamma family."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -14,11 +16,24 @@ from zeromass.families.base import Family, Parameters
 
 @dataclass(frozen=True)
 class Gamma(Family):
-    """Positive amounts with mean mu and variance mu^2 / shape. Zeros need a hurdle."""
+    """Positive amounts with mean mu and variance mu^2 / shape. Zeros need a hurdle.
+
+    Parameters
+    ----------
+    shape_grows : bool
+        Whether the total over an exposure of t is a sum of t independent units, and so has t times
+        the shape. Under ``Hurdle(link="poisson")`` it never is.
+    """
 
     name = "gamma"
     dispersion_name = "shape"
     dispersion_sign = -1
+
+    shape_grows: bool = field(default=True, kw_only=True)
+
+    @property
+    def dispersion_unit_note(self) -> str:  # type: ignore[override]
+        return "at the mean exposure, if any" if self.shape_grows else ""
 
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         log_shape = -parameters.log_dispersion
@@ -41,3 +56,17 @@ class Gamma(Family):
         shape = np.exp(-parameters.log_dispersion)
         # An amount that underflows must not pass for an exact zero.
         return np.maximum(rng.gamma(shape, np.exp(parameters.location) / shape), TINY)
+
+    def expose(self, parameters: Parameters, log_exposure: TensorVariable) -> Parameters:
+        total = super().expose(parameters, log_exposure)
+        if not self.shape_grows:
+            return total
+        return replace(total, log_dispersion=total.log_dispersion - log_exposure)
+
+    def dispersion_unit(self, log_y: Any, log_exposure: Any, extra: Mapping[str, Any]) -> Any:
+        return log_exposure if self.shape_grows else 0.0
+
+    def as_amount(self) -> Self:
+        amount = copy(self)  # A subclass may have an __init__ that replace() can't call.
+        object.__setattr__(amount, "shape_grows", False)
+        return amount

@@ -22,6 +22,10 @@ from zeromass.priors import Uniform
 from zeromass.priors.resolution import PriorSlot
 
 _COLLAPSED = 1.025
+_LIMITS: dict[Any, str] = {
+    1: 'At 1 it is the Poisson: use family="poisson". ',
+    2: 'At 2 it is the Gamma: use family="gamma", with zeros=zm.Hurdle() if there are zeros. ',
+}
 
 
 def _natural(parameters: Parameters) -> tuple[Any, Any, Any]:
@@ -52,9 +56,10 @@ class Tweedie(CompoundFamily):
 
     def __post_init__(self) -> None:
         if self.p is not None and not (isinstance(self.p, Real) and 1 < self.p < 2):
+            limit = _LIMITS.get(self.p, "") if isinstance(self.p, Real) else ""
             raise ModelError(
                 f"The Tweedie's p must lie strictly between 1 and 2, not {self.p!r}. "
-                "Leave it out to estimate it."
+                f"{limit}Leave p out to estimate it."
             )
 
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:

@@ -13,7 +13,7 @@ def _changed_fields(item: object) -> str:
 
 def title(spec: Specification) -> str:
     """Return a name such as "gamma with Hurdle (link = poisson)"."""
-    family = spec.likelihood.family
+    family = spec.likelihood.given_family
     named = [(family.name, family), *((type(m).__name__, m) for m in spec.likelihood.mechanisms)]
     names = [
         f"{name} ({fields})" if (fields := _changed_fields(item)) else name for name, item in named

@@ -42,6 +42,10 @@ class Mechanism(ABC):
                 "were observed repeatedly, use zm.GroupState(group=...)."
             )
 
+    def adapt(self, family: Family) -> Family:
+        """Return the family as it is used under this mechanism."""
+        return family
+
     def mean_is_of_positives(self, family: Family) -> bool:
         """Say whether the mean's predictor describes the positive rows alone."""
         return False

@@ -67,6 +67,9 @@ class Hurdle(Mechanism):
                 "exposure enters, drop exposure= and write offset(log(...)) in the formulas."
             )
 
+    def adapt(self, family: Family) -> Family:
+        return family.as_amount() if self._keeps_mean(family) else family
+
     def mean_is_of_positives(self, family: Family) -> bool:
         return not self._keeps_mean(family)
 

@@ -28,13 +28,25 @@ type Quantity = str | Callable[[Likelihood, Inputs], Any]
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The map from linear predictors to a row's distribution. A group state comes last."""
+    """The map from linear predictors to a row's distribution. A group state comes last.
+
+    Attributes
+    ----------
+    family
+        The family as its mechanisms adapt it.
+    given_family
+        The family as it was given.
+    """
 
     family: Family
     mechanisms: tuple[Mechanism, ...] = ()
+    given_family: Family = field(init=False, repr=False, compare=False)
     _settings: str = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "given_family", self.family)
+        for mechanism in self.mechanisms:
+            object.__setattr__(self, "family", mechanism.adapt(self.family))
         # Likelihoods key the caches below, and a user's family may hold more than its fields.
         settings = [vars(item) for item in (self.family, *self.mechanisms)]
         object.__setattr__(self, "_settings", repr(settings))
