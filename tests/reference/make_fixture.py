@@ -1,9 +1,15 @@
 """Write a saved fit that uses most of the format, with predictions to hold later versions to."""
 
+import json
 from pathlib import Path
 
 import zeromass as zm
 from zeromass.regression.storage import FORMAT_VERSION
+
+
+def path_of(format_version):
+    return Path(__file__).with_name(f"fit_format_{format_version}.nc")
+
 
 if __name__ == "__main__":
     data = zm.datasets.salamanders().query("spp in ['DM', 'GP']")
@@ -15,5 +21,6 @@ if __name__ == "__main__":
         priors={"shape": zm.priors.Gamma(2, 1)},
     )
     fit = model.fit(draws=50, chains=2, seed=1)
-    fit.save(Path(__file__).with_name(f"fit_format_{FORMAT_VERSION}.nc"), keep=["sample"])
-    print(fit.predict()["mean"].iloc[:3].tolist())
+    path = path_of(FORMAT_VERSION)
+    fit.save(path, keep=["sample"])
+    path.with_suffix(".json").write_text(json.dumps(fit.predict()["mean"].iloc[:3].tolist()) + "\n")

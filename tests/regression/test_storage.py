@@ -12,7 +12,9 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import zeromass as zm
+from tests.reference import make_fixture
 from zeromass.regression.specification import specify
+from zeromass.regression.storage import seal
 
 
 def results(fit):
@@ -30,7 +32,8 @@ def edited(path, change):
     with xr.open_datatree(path, engine="h5netcdf") as opened:
         tree = opened.load()
     change(tree)
-    tree.to_netcdf(path.with_name("edited.nc"), engine="h5netcdf")
+    content = bytes(tree.to_netcdf(engine="h5netcdf"))
+    path.with_name("edited.nc").write_bytes(content + seal(content))
     return path.with_name("edited.nc")
 
 
@@ -96,6 +99,15 @@ def test_format_1_opens():
     )
     assert fit.model.priors.loc["shape", "prior"] == zm.priors.Gamma(2, 1)
     assert "zeros[sample=1]" in fit.check(by="sample").table.index
+
+
+def test_format_2_opens():
+    path = make_fixture.path_of(2)
+    fit, expected = zm.load(path), json.loads(path.with_suffix(".json").read_text())
+    assert_allclose(fit.predict()["mean"].iloc[: len(expected)], expected)
+    assert fit.model.priors.loc["shape", "prior"] == zm.priors.Gamma(2, 1)
+    assert not fit._spec.design.roles.legacy
+    assert az.from_netcdf(path).attrs["zeromass_format"] == 2
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")

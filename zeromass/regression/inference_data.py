@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from zeromass.design.dtypes import beyond_exact
 from zeromass.design.effects import variable_name
 from zeromass.regression.checking import replicates
 from zeromass.regression.posterior import Draws
@@ -42,8 +43,13 @@ def assemble(spec: Specification, groups: dict[str, xr.Dataset]) -> xr.DataTree:
 
 def _plain_array(column: pd.Series) -> object:
     if pd.api.types.is_numeric_dtype(column):
-        return column.to_numpy(dtype=float, copy=True)
+        numbers = column.to_numpy(dtype=float, copy=True)
+        long_labels = column.dtype.kind in "iu" and beyond_exact(pd.Series(numbers)).any()
+        if not long_labels:
+            return numbers
     codes, labels = pd.factorize(column)
+    if labels.dtype.kind == "O":  # astype would try to decode bytes.
+        labels = pd.Index([str(label) for label in labels])
     return labels.astype(str).to_numpy(dtype=object)[codes]
 
 
