@@ -204,6 +204,16 @@ def test_numbers_dates_and_durations_are_not_taken_for_each_other(term, before):
                 as_new_rows(new, spec.frame, spec.design)
 
 
+def test_a_year_is_not_a_day_in_1975():
+    with pytest.raises(zm.DataError, match=r"'day' held dates.*pd\.to_datetime"):
+        fit_at(model("y ~ day", day=DAYS)).predict({"day": [2020]})
+
+
+def test_screen_takes_a_nan_in_arrow_as_missing():
+    with pytest.raises(zm.DataError, match="y is missing in row 0"):
+        zm.screen(pd.Series(arrow(np.where(ROW, Y, np.nan))))
+
+
 def test_local_times_are_not_taken_for_utc():
     local = DAYS.tz_localize("Asia/Tokyo")
     for before, now in ((local, DAYS), (DAYS, local)):

@@ -126,3 +126,13 @@ def test_fewer_draws_change_an_effect_by_their_monte_carlo_error(rain_tweedie, m
     assert "from 400 of the 4,000 draws" in repr(thinned)
     errors = (thinned.table["mean"] - whole.table["mean"]) / whole.table["sd"]
     assert np.all(errors.abs() < 3.5 / np.sqrt(400))
+
+
+def test_the_effect_of_a_date_is_by_the_day_and_takes_dates_as_values():
+    days = pd.date_range("2020", periods=200)
+    fit = poisson_at("x", days, 1e-5)
+    mean = fit.predict()["mean"]
+    assert fit.effect("x").table["mean"].iloc[0] == pytest.approx(1e-5 * mean.mean(), rel=1e-4)
+    assert fit.effect("x", days[[0, 99]]).table["mean"].iloc[0] == pytest.approx(mean[99] - mean[0])
+    with pytest.raises(zm.DataError, match="held dates"):
+        fit.effect("x", [2020, 2021])

@@ -59,6 +59,7 @@ def test_a_poisson_hurdle_leaves_the_shape_alone():
     occurs = -np.expm1(-DATA["t"])
     amounts = stats.gamma(3, scale=2 * DATA["t"] / occurs / 3)
     assert_allclose(row_scores(fit), np.log(occurs) + amounts.logpdf(DATA["y"]))
+    assert fit.model.family == zm.families.Gamma()
     assert repr(fit.model).startswith("Model: gamma with Hurdle (link = poisson)\n")
 
 

@@ -11,6 +11,7 @@ from zeromass.checks.cells import Cells, cells_of
 from zeromass.checks.result import Check
 from zeromass.checks.statistics import Statistics
 from zeromass.checks.verdict import Subject
+from zeromass.design.dtypes import plain_column
 from zeromass.design.frames import require_columns
 from zeromass.design.groups import group_columns, group_rows
 from zeromass.design.rows import blocks
@@ -38,7 +39,7 @@ def _column(frame: pd.DataFrame, argument: str, given: Any) -> pd.Series:
             given.index.is_unique and frame.index.is_unique and given.index.isin(frame.index).all()
         )
         given = given.loc[frame.index] if labelled else given
-    values = given.array if isinstance(given, pd.Series) else np.asarray(given)
+    values = plain_column(given).array if isinstance(given, pd.Series) else np.asarray(given)
     return pd.Series(values, frame.index, name=getattr(given, "name", None) or argument)
 
 

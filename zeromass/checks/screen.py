@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import special, stats
 
 from zeromass.checks.cells import cells_of
+from zeromass.design.dtypes import plain_column
 from zeromass.design.frames import is_missing, read_numbers
 from zeromass.errors import DataError, refuse_rows
 from zeromass.stats import tweedie
@@ -185,7 +186,7 @@ def screen(y: Any, by: Any = None, seed: int = 0) -> Screen:
     """
     if np.ndim(y) != 1 or len(y) == 0 or (by is not None and np.shape(by) != np.shape(y)):
         raise DataError("screen takes a column of values as y and, if given, one as long as by=.")
-    values = y if isinstance(y, pd.Series) else pd.Series(np.asarray(y), name="y")
+    values = plain_column(y) if isinstance(y, pd.Series) else pd.Series(np.asarray(y), name="y")
     refuse_rows(values, is_missing(values), "y is missing", "Drop them first.")
     values = read_numbers(values)
     refuse_rows(values, values < 0, "y is negative", "A Tweedie needs y >= 0.")

@@ -17,7 +17,7 @@ from zeromass.zeros import Hurdle
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400
-_EFFECTS_CHECKED = 4
+_EFFECTS_CHECKED = 3
 _LITTLE_NARROWED = 0.4
 
 
@@ -102,10 +102,15 @@ def _screened(posterior: xr.Dataset) -> xr.Dataset:
             kept[name] = variable
             continue
         values = variable.to_numpy()[:, : draws - draws % 4].reshape(4 * chains, draws // 4, -1)
-        within = np.einsum("abc,abc->c", values, values) / (chains * (draws - draws % 4))
-        means = values.mean(axis=1)
-        wander = means.var(axis=0) / (within - means.mean(axis=0) ** 2)
-        for flat in np.argsort(wander)[-_EFFECTS_CHECKED:]:
+        means, squares = (
+            values.mean(axis=1),
+            np.einsum("abc,abc->ac", values, values) / (draws // 4),
+        )
+        variances = squares - means**2
+        # Stretches of the chains can disagree about an effect's centre, or about its spread.
+        drifts = means.var(axis=0), np.sqrt(np.abs(variances)).var(axis=0)
+        worst = (np.argsort(drift / variances.mean(axis=0))[-_EFFECTS_CHECKED:] for drift in drifts)
+        for flat in np.union1d(*worst):
             one = variable[(..., *np.unravel_index(flat, variable.shape[2:]))]
             labels = ", ".join(str(one[dim].item()) for dim in variable.dims[2:])
             kept[f"{name}[{labels}]"] = one.reset_coords(drop=True)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from zeromass.design.frames import read_numbers
+from zeromass.design.new_rows import as_new_rows
 from zeromass.errors import ModelError, check_probability, choices
 from zeromass.regression.counterfactual import Counterfactual, Parts
 from zeromass.regression.posterior import Draws
@@ -58,6 +59,8 @@ class Effect:
             raise ModelError(f"{column!r} is not one of the model's predictors. {hint}")
         if values is not None and (np.ndim(values) != 1 or len(values) < 2):
             raise ModelError("values= takes two or more values, the first being the reference.")
+        if values is not None:
+            as_new_rows({column: list(values)}, spec.frame, spec.design)  # Dates must stay dates.
         check_probability("prob", prob)
         self.column, self.prob, self.response = column, prob, spec.design.roles.response_name
         self._draws, self._setter = draws, Counterfactual(spec, column)

@@ -115,7 +115,7 @@ class Model:
     @property
     def family(self) -> Family:
         """The base family."""
-        return self._spec.likelihood.family
+        return self._spec.likelihood.given_family
 
     @property
     def data(self) -> pd.DataFrame:

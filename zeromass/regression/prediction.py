@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from zeromass.design.frames import as_frame, require_columns
+from zeromass.design.frames import require_columns
+from zeromass.design.new_rows import as_new_rows
 from zeromass.design.rows import Rows, blocks
 from zeromass.errors import ModelError, check_choice, check_probability, in_words
 from zeromass.parallel import in_threads
@@ -64,7 +65,9 @@ def why_wild(spec: Specification, rows: Rows) -> str:
 
 def frame_to_predict(spec: Specification, new: Any) -> pd.DataFrame:
     """Return the user's rows, or else the model's own."""
-    return spec.frame.iloc[spec.design.complete] if new is None else as_frame(new, "new")
+    if new is None:
+        return spec.frame.iloc[spec.design.complete]
+    return as_new_rows(new, spec.frame, spec.design)
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def slope_ends(draws: Draws, setter: Counterfactual, x: np.ndarray) -> np.ndarra
         pending, coarse = pending[unsettled], fine[:, unsettled]
         if not len(pending):
             return best
-    raise _no_slope(setter.column, f"is infinitely steep at {x[pending[0]]:.6g}", x)
+    raise _no_slope(setter.column, f"is infinitely steep at {x[pending[0]]:.6g}")
 
 
 def _predictors(
@@ -74,12 +74,11 @@ def _refuse_jumps(draws: Draws, setter: Counterfactual, x: np.ndarray) -> None:
         among, detrended = among[kept], detrended[kept]
         low, high = grid[kept, piece[kept]], grid[kept, piece[kept] + 1]
     place = np.round(low[0], 9 - int(np.log10(np.abs(x).max()))) + 0.0
-    raise _no_slope(setter.column, f"jumps at {place:.6g}", x)
+    raise _no_slope(setter.column, f"jumps at {place:.6g}")
 
 
-def _no_slope(column: str, reason: str, x: np.ndarray) -> ModelError:
-    low, high = np.quantile(x, [0.1, 0.9], method="nearest")
+def _no_slope(column: str, reason: str) -> ModelError:
     return ModelError(
         f"As a function of {column!r} the model {reason}, so an average slope would mislead. "
-        f"Contrast values instead, as in effect({column!r}, values=[{low:.4g}, {high:.4g}])."
+        f"Contrast two values instead, as in effect({column!r}, values=[a, b])."
     )
