@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from benchmarks.speed import features, fits, insurance, kernel, scale
+from benchmarks.speed import features, fits, insurance, kernel, scale, width
 
 parser = argparse.ArgumentParser(description=__doc__)
 parts = {
@@ -12,7 +12,7 @@ parts = {
     for part in (
         *(kernel.density, kernel.tails, fits.glmmtmb, fits.series, fits.bambi, fits.start_up),
         *(features.against_pymc, insurance.fremtpl2, fits.recording, scale.growth),
-        features.every_feature,
+        *(width.width, width.search, features.every_feature),
     )
 }
 parser.add_argument("--only", nargs="+", choices=parts, default=parts)
