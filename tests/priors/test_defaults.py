@@ -51,7 +51,7 @@ def test_a_light_tail_does_not_bias_an_sd_that_the_data_determine(count, size, s
 
 
 def predictor_prior(model, rows, part="mean"):
-    """Return the exact prior mean and covariance root of a predictor, which is linear and normal."""
+    """Return the exact prior mean and covariance root of a linear predictor."""
     target = sampler_target(model)
     moves = np.vstack([np.zeros(len(target.start)), 2.5 * np.eye(len(target.start))])
     coefficients = target.report((target.start + moves)[None])[0][f"{part}_coef"][0].to_numpy()
