@@ -1,9 +1,10 @@
-"""Work on blocks in threads, with a progress bar."""
+"""Work in threads or on an executor, with a progress bar, until Ctrl-C."""
 
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cache
@@ -44,6 +45,50 @@ def shown[T](items: Iterable[T], label: str | None, total: int) -> Iterable[T]:
     return tqdm(
         items, label, total, False, disable=not label, delay=_QUIET_SECONDS, bar_format=layout
     )
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """End with KeyboardInterrupt after Ctrl-C, even if code inside caught it, as nutpie does."""
+    handler, raised = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def watch(number: int, frame: Any) -> None:
+        try:
+            handler(number, frame)
+        except KeyboardInterrupt:
+            raised.append(number)
+            raise
+
+    signal.signal(signal.SIGINT, watch)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if raised:
+        raise KeyboardInterrupt
+
+
+def on_executor[T](
+    executor: Executor | None, tasks: list[Callable[[], T]], label: str | None
+) -> list[T]:
+    """Return the tasks' results. Ctrl-C or an error cancels those that have not begun."""
+    if executor is None:
+        return [_run(task) for task in shown(tasks, label, len(tasks))]
+    futures: list[Future[T]] = []
+    try:
+        futures.extend(executor.submit(_run, task) for task in tasks)
+        return [future.result() for future in shown(futures, label, len(futures))]
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _run[T](task: Callable[[], T]) -> T:
+    with interruptible():
+        return task()
 
 
 def in_threads[T](

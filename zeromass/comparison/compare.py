@@ -26,17 +26,13 @@ _SMALL_DIFFERENCE = 4
 class Scorable(Protocol):
     """What ``compare`` needs of a fit."""
 
-    @property
-    def group(self) -> str | None:
-        """The model's own grouping."""
-
     def observations(self, leave_out: str | None) -> Observations:
         """Return what its scores would be scores of."""
 
-    def loo(self, leave_out: str | None) -> LeaveOneOut:
+    def loo(self, leave_out: str | None, *, progress: bool) -> LeaveOneOut:
         """Return its leave-one-out scores."""
 
-    def check(self, group: Any) -> Check:
+    def check(self, group: Any, *, progress: bool) -> Check:
         """Return its posterior predictive check."""
 
 
@@ -63,7 +59,10 @@ class Comparison(pd.DataFrame):
 
 
 def compare(
-    fits: Mapping[str, Scorable | LeaveOneOut | KFold], leave_out: str | None = None
+    fits: Mapping[str, Scorable | LeaveOneOut | KFold],
+    leave_out: str | None = None,
+    *,
+    progress: bool = True,
 ) -> Comparison:
     """Compare fits of the same data by cross-validation.
 
@@ -73,6 +72,8 @@ def compare(
         Two or more fits by name, or results of their ``loo`` or ``kfold``.
     leave_out : str, optional
         A column whose whole groups are left out. By default, single rows are.
+    progress : bool
+        Whether to show a progress bar once a step has taken two seconds.
 
     Returns
     -------
@@ -107,7 +108,9 @@ def compare(
     for other in others:
         if cause := seen[first].difference(seen[other]):
             raise ModelError(f"{first!r} and {other!r} can't be compared: {cause}.")
-    scores = {n: scored[n] if n in scored else models[n].loo(leave_out) for n in fits}
+    scores = {
+        n: scored[n] if n in scored else models[n].loo(leave_out, progress=progress) for n in fits
+    }
     # Results follow their own order of levels. Taking each unit's best score out changes neither
     # weights nor differences, and keeps stacking's exponentials from underflowing.
     pointwise = pd.DataFrame(
@@ -119,15 +122,15 @@ def compare(
     }
     table = Comparison(azs.compare(shifted, round_to="none"))
 
-    groups = {fit.group: fit.observations(fit.group).unit for fit in models.values() if fit.group}
-    cluster = None if leave_out else min(groups, key=lambda name: groups[name].max(), default=None)
-    if cluster and len(pointwise) == len(groups[cluster]):
-        _cluster_errors(table, pointwise, groups[cluster])
-    else:
-        cluster = None
+    clusters = {name: codes for s in seen.values() for name, codes in s.clusters.items()}
+    cluster = min(clusters, key=lambda name: clusters[name].max(), default=None)
+    if cluster:
+        _cluster_errors(table, pointwise, clusters[cluster])
     if models:  # All face the same grouping, whether or not they model it.
-        common = groups[cluster] if cluster else leave_out
-        failed = {name: _kinds(fit.check(common)) for name, fit in models.items()}
+        common = clusters[cluster] if cluster else leave_out
+        failed = {
+            name: _kinds(fit.check(common, progress=progress)) for name, fit in models.items()
+        }
         table["failed_checks"] = pd.Series(failed)
     table.verdict = _verdict(table, cluster)
     return table

@@ -1,30 +1,34 @@
-"""Held-out scores from draws: by ArviZ's Pareto smoothing, or by a bridge to a refit."""
+"""Held-out scores from draws: by Pareto smoothing, or by a bridge to a refit."""
 
 from dataclasses import dataclass
 
-import arviz_stats as azs
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
 from scipy.optimize import brentq
 from scipy.special import log_expit, logsumexp
 
+from zeromass.comparison.pareto import smooth_tails
 from zeromass.comparison.scores import good_k
 from zeromass.distributions.kernel.compiler import Floats, cached
 from zeromass.distributions.kernel.elementary import accumulate, exp
 
 # Weights that all lie within a factor of 2 can't mislead, whatever shape their tail has.
 _CALM = float(np.log(2))
+# Each takes a millisecond, and their mean only sets the length of the smoothed tail.
+_MOST_SAMPLE_SIZES = 200
 
 
 def relative_efficiency(posterior: xr.Dataset) -> float:
     """Return the share of draws that are effectively independent, as ``arviz.loo`` takes it."""
     if posterior.sizes["chain"] == 1:
         return 1.0
-    sizes = [ess.to_numpy().ravel() for ess in azs.ess(posterior, method="mean").values()]
-    return float(np.concatenate(sizes).mean()) / (
-        posterior.sizes["chain"] * posterior.sizes["draw"]
-    )
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    variables = [variable.to_numpy().reshape(*shape, -1) for variable in posterior.values()]
+    stride = -(-sum(values.shape[2] for values in variables) // _MOST_SAMPLE_SIZES)
+    chosen = np.concatenate([values[..., ::stride] for values in variables], axis=2)
+    sizes = array_stats.ess(chosen, chain_axis=0, draw_axis=1, method="mean")
+    return float(sizes.mean() / np.prod(shape))
 
 
 def monte_carlo_error(pulls: Floats) -> float:
@@ -96,11 +100,12 @@ def psis_loo(
     # A unit that the posterior has no say in has no tail to fit.
     rough, pareto_k = high - low > (_CALM if skip_calm else 1e-9), np.zeros(len(low))
     if rough.any():
-        log_weights, pareto_k[rough] = array_stats.psislw(fitted[:, rough].T.copy(), efficiency)
+        units = np.flatnonzero(rough)
+        draws, tails, pareto_k[units] = smooth_tails(-fitted.T[units], efficiency)
         fitted = fitted.copy()
-        fitted[:, rough] = -log_weights.T
+        fitted[draws, units[:, None]] = -tails
         pareto_k[(high - low < _CALM) & ~(pareto_k <= 0.5)] = 0.0
-        low[rough] = -log_weights.max(axis=1)
+        low[units] = -tails[:, -1]
     copies = copies * (pareto_k <= good_k(len(scored)))  # The others are not estimated this way.
     (weights, weighted, plain), by_draw = _weigh(scored, peak, fitted, low, copies)
     elpd = peak + np.log(np.maximum(weighted, 1e-300) / weights)

@@ -1,6 +1,6 @@
 """Pointwise scores as ArviZ's result objects, and what makes two sets comparable."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,14 @@ class Observations:
         What a score is the log of, in words, such as a density or the probability of a count.
     unit
         Each row's held-out unit.
+    clusters
+        If the units are rows, each row's level of the model's own grouping, under its name.
     """
 
     y: np.ndarray
     measure: str
     unit: np.ndarray
+    clusters: dict[str, np.ndarray] = field(default_factory=dict)
 
     def difference(self, other: "Observations") -> str | None:
         """Return why scores of these and of ``other`` can't be compared, if they can't."""

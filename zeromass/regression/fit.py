@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from copy import deepcopy
 from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ import xarray as xr
 
 from zeromass.checks.result import Check
 from zeromass.comparison.scores import KFold, LeaveOneOut, Observations
+from zeromass.errors import check_count
 from zeromass.regression import group_zeros, latent, storage
 from zeromass.regression.checking import check_draws
 from zeromass.regression.description import describe
@@ -61,7 +63,7 @@ class Fit:
     def __init__(self, model: "Model", idata: xr.DataTree) -> None:
         self.model, self.idata = model, idata
         self._spec = model._spec
-        self._scores: dict[str | None, LeaveOneOut] = {}
+        self._scores: dict[tuple[str | None, int | None], LeaveOneOut] = {}
 
     def __repr__(self) -> str:
         table = self._shown_summary().to_string(**_FORMATS)
@@ -87,7 +89,7 @@ class Fit:
         return int(self._posterior.attrs["seed"]) if seed is None else as_seed(seed)
 
     def _refitter(self, executor: Executor | None, progress: bool) -> Refitter:
-        return Refitter(executor, loo.sampler_facts(self.idata).get("method", "nuts"), progress)
+        return Refitter.of(loo.sampler_facts(self.idata), executor, progress)
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
@@ -281,7 +283,8 @@ class Fit:
         """Estimate how well the model predicts each held-out unit from the rest.
 
         States are summed out and a unit's own effects are integrated out. A unit for which
-        importance sampling or that integral can't be trusted is refitted.
+        importance sampling or that integral can't be trusted is refitted, with the sampler
+        settings of this fit.
 
         Parameters
         ----------
@@ -296,11 +299,12 @@ class Fit:
         progress : bool
             Whether to show a progress bar once it has taken two seconds.
         """
-        if not isinstance(leave_out, str | None) or leave_out not in self._scores:
-            self._scores[leave_out] = loo.leave_one_out(
-                self._draws, self.idata, leave_out, max_refits, self._refitter(executor, progress)
-            )
-        return self._scores[leave_out]
+        refitter, key = self._refitter(executor, progress), (leave_out, max_refits)
+        if max_refits is not None:
+            check_count("max_refits", max_refits, least=0)
+        if not isinstance(leave_out, str | None) or key not in self._scores:
+            self._scores[key] = loo.leave_one_out(self._draws, self.idata, *key, refitter)
+        return deepcopy(self._scores[key])
 
     def kfold(
         self,
@@ -312,6 +316,8 @@ class Fit:
         progress: bool = True,
     ) -> KFold:
         """Cross-validate by refitting without each of ``k`` random sets of units.
+
+        The refits have the sampler settings of this fit, and at least 2,000 draws in all.
 
         Parameters
         ----------

@@ -8,18 +8,22 @@ import numpy as np
 import pandas as pd
 
 from zeromass.design.frames import require_columns
-from zeromass.design.groups import group_rows
+from zeromass.design.groups import group_rows, lies_within
 from zeromass.design.rows import Rows, number_distinct, summing
 from zeromass.errors import DataError, ModelError
 from zeromass.regression.posterior import Draws
 from zeromass.regression.prediction import frame_to_predict, summarise
+from zeromass.regression.scoring.levels import chain, dimensions, varying_groups
+from zeromass.regression.scoring.nest import Level
 from zeromass.regression.scoring.plan import Plan
+from zeromass.regression.scoring.units import merge_equal
 
 _MOST_PAIRS = 200_000
-_BUDGET = 400_000_000
+_BUDGET, _FEWEST_DRAWS = 400_000_000, 400
 
 
-def _grouped_rows(draws: Draws, new: Any, group: str | None) -> tuple[Rows, pd.Index, np.ndarray]:
+def _fresh_groups(draws: Draws, new: Any, group: str | None) -> tuple[Plan, pd.Index]:
+    """Return a plan whose units are the groups, with distinct rows that are all 0."""
     spec = draws.spec
     group = group or spec.own_group
     if group is None:
@@ -35,51 +39,67 @@ def _grouped_rows(draws: Draws, new: Any, group: str | None) -> tuple[Rows, pd.I
     if absent := [name for name in spec.design.groupings if name not in rows.codes]:
         raise DataError(f"new needs the column {absent[0]!r}, to say which rows share a group.")
     silent = dict.fromkeys(("y", *spec.design.roles.observed), np.zeros(len(rows)))
-    return replace(rows, data={**rows.data, **silent}), labels, unit
+    rows, _, first = merge_equal(replace(rows, data={**rows.data, **silent}), unit)
+    unit = unit[first]
+    own = [name for name in varying_groups(draws, rows) if _is_own(draws, rows, unit, name, group)]
+    levels = chain(draws, {name: _apart(codes, unit) for name, codes in rows.codes.items()}, own)
+    if any(Level(name) not in levels for name in own):
+        raise ModelError(
+            "These groups have more or other new effects than can be integrated out. Simulate "
+            'them with predict_draws(new, what="y") instead.'
+        )
+    return _plan(draws, rows, unit, levels), labels
 
 
-def _all_zero(
-    draws: Draws, rows: Rows, unit: np.ndarray, plan: Plan
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield sets of rows with their probability of being all zero, each with groups of its own."""
-    partitions = [number_distinct([rows.codes[v.group], unit], len(rows))[0] for v in plan.levels]
-    own = replace(plan, rows=rows, unit=unit, removed=rows.repeats, partitions=partitions)
-    own = replace(own, doubtful=np.zeros(own.n_units, bool))
-    for units, values, distrusted in own.scores(draws, lambda _, of_y, fitted: of_y):
+def _is_own(draws: Draws, rows: Rows, unit: np.ndarray, name: str, group: str) -> bool:
+    """Say whether a grouping's effects are fresh in a fresh group, or else are those fitted.
+
+    The fitted rows decide what lies within a group, or its result would depend on which other
+    groups were asked for.
+    """
+    spec, new = draws.spec, rows.codes[name] >= len(draws.spec.design.groupings[name])
+    try:
+        within = lies_within(spec.rows.codes[name], spec.grouping("group", group)[1]).all()
+    except DataError:  # The fitted rows don't all have a group.
+        within = lies_within(rows.codes[name], unit).all()
+    if not within and new.any() and not new.all():
+        raise ModelError(
+            f"Some rows have a new level of {name!r} and others a fitted one. Pass the two kinds "
+            'apart, or simulate them with predict_draws(new, what="y").'
+        )
+    return bool(within or new.all())
+
+
+def _apart(codes: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    return number_distinct([codes, unit], len(unit))[0]
+
+
+def _plan(draws: Draws, rows: Rows, unit: np.ndarray, levels: list[Level]) -> Plan:
+    """Return the plan for sets of rows, each with groups of its own."""
+    partitions = [_apart(rows.codes[level.group], unit) for level in levels]
+    doubtful = np.zeros(unit.max() + 1, bool)
+    return Plan(rows, unit, rows.repeats, levels, partitions, dimensions(draws, levels), doubtful)
+
+
+def _all_zero(draws: Draws, plan: Plan) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield sets of rows with their probability of being all zero."""
+    for units, values, distrusted in plan.scores(draws, lambda _, of_y, fitted: of_y):
         if distrusted.any():
             raise ModelError("The integral over a group's effects did not converge. Check the fit.")
         yield units, np.exp(np.minimum(values, 0))
 
 
-def _plan(draws: Draws, rows: Rows, unit: np.ndarray) -> Plan:
-    plan = Plan.make(draws, rows, unit, rows.repeats, refitted=True)
-    integrated = {level.group for level in plan.levels}
-    groupings = draws.spec.design.groupings
-    new = [
-        g for g in rows.codes if g not in integrated and rows.codes[g].max() >= len(groupings[g])
-    ]
-    if plan.doubtful.any() or new:
-        raise ModelError(
-            "These groups have more or other new effects than can be integrated out. Simulate "
-            'them with predict_draws(new, what="y") instead.'
-        )
-    return plan
-
-
 def prob_all_zero(draws: Draws, new: Any, group: str | None, prob: float) -> pd.DataFrame:
     """Summarise the probability that each group has no positive."""
-    rows, labels, unit = _grouped_rows(draws, new, group)
-    plan = _plan(draws, rows, unit)
-    draws = draws.thin(max(400, _BUDGET // plan.evaluations))
-    return summarise(_all_zero(draws, rows, unit, plan), labels, prob)
+    plan, labels = _fresh_groups(draws, new, group)
+    draws = draws.thin(max(_FEWEST_DRAWS, _BUDGET // plan.evaluations))
+    return summarise(_all_zero(draws, plan), labels, prob)
 
 
 def zero_covariance(draws: Draws, new: Any, group: str | None, prob: float) -> pd.DataFrame:
     """Summarise the mean covariance of the zero indicators of two rows of each group."""
-    rows, labels, unit = _grouped_rows(draws, new, group)
-    plan = _plan(draws, rows, unit)
-    kind, first = number_distinct([rows.distinct()[0], unit], len(rows))
-    counts, rows, unit = np.bincount(kind, rows.repeats), rows.take(first), unit[first]
+    plan, labels = _fresh_groups(draws, new, group)
+    rows, unit, counts = plan.rows, plan.unit, plan.rows.repeats
     if (total := (np.bincount(unit) ** 2).sum() // 2) > _MOST_PAIRS:
         raise ModelError(
             f"The groups have {total:,} distinct pairs of rows, and the limit is {_MOST_PAIRS:,}. "
@@ -89,14 +109,13 @@ def zero_covariance(draws: Draws, new: Any, group: str | None, prob: float) -> p
     pairs = members.merge(members, on="unit").query("row_x <= row_y")
     a, b, owner = (pairs[name].to_numpy() for name in ("row_x", "row_y", "unit"))
     weights = np.where(a == b, counts[a] * (counts[a] - 1) / 2, counts[a] * counts[b])
-    draws = draws.thin(max(400, _BUDGET // (plan.evaluations * 2 * len(a) // len(rows))))
+    draws = draws.thin(max(_FEWEST_DRAWS, _BUDGET // (plan.evaluations * 2 * len(a) // len(rows))))
 
     def probabilities(
         source: np.ndarray, sets: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        return _all_zero(
-            draws, replace(rows.take(source), repeats=np.ones(len(source))), sets, plan
-        )
+        copies = replace(rows.take(source), repeats=np.ones(len(source)))
+        return _all_zero(draws, _plan(draws, copies, sets, plan.levels))
 
     single, sums = np.empty((len(draws), len(rows))), np.zeros((len(draws), len(labels)))
     for units, values in probabilities(np.arange(len(rows)), np.arange(len(rows))):

@@ -12,7 +12,7 @@ import pymc as pm
 
 from zeromass.checks.result import Check
 from zeromass.design.frames import as_frame
-from zeromass.errors import FitWarning, PriorWarning, check_count
+from zeromass.errors import FitWarning, PriorWarning
 from zeromass.families import Family
 from zeromass.priors import Prior
 from zeromass.priors.resolution import prior_table
@@ -24,9 +24,11 @@ from zeromass.regression.inference_data import assemble
 from zeromass.regression.posterior import Draws
 from zeromass.regression.pymc_model import draw_prior, to_pymc
 from zeromass.regression.sampling import sample
-from zeromass.regression.settings import SamplerSettings, as_seed
+from zeromass.regression.settings import SamplerSettings, as_seed, check_limited, check_room
 from zeromass.regression.specification import specify
 from zeromass.zeros import Mechanism
+
+_MOST_PRIOR_DRAWS = 100_000
 
 
 class Model:
@@ -144,12 +146,16 @@ class Model:
         draws: int = 1000,
         prob: float = 0.89,
         seed: Any = None,
+        progress: bool = True,
     ) -> Check:
         """Set the data against replicates from the priors, as ``Fit.check`` does."""
-        check_count("draws", draws)
+        check_limited("draws", draws, _MOST_PRIOR_DRAWS)
+        check_room(self._spec, draws)
         seed = as_seed(seed)
         prior = Draws.of(self._spec, draw_prior(self._spec, draws, seed))
-        return check_draws(prior, group, by, statistics, False, prob, seed, prior=True)
+        return check_draws(
+            prior, group, by, statistics, False, prob, seed, prior=True, progress=progress
+        )
 
     def fit(
         self,
@@ -186,11 +192,14 @@ class Model:
             ``tune``, ``cores``, ``target_accept`` (which fixes the step),
             ``maxdepth`` (10), ``adaptation`` (``"diag"`` or ``"low_rank"``), ``retry`` (False
             samples only once), and ``nuts``, a dict of any other settings of the sampler's.
+            The refits of ``Fit.loo`` and ``Fit.kfold`` use them too.
         """
         settings = SamplerSettings.check(
             draws, chains, seed, progress, method, nuts_sampler, sampler_options
         )
+        check_room(self._spec, draws, chains)
         groups, diagnostics = sample(self._spec, settings)
+        groups["sample_stats"].attrs["settings"] = settings.to_json()
         fit = Fit(self, assemble(self._spec, groups))
         fit.diagnostics = diagnostics
         if not fit.diagnostics.ok:

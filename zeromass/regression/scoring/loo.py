@@ -15,15 +15,16 @@ from zeromass.comparison.loo import (
     relative_efficiency,
 )
 from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, good_k, totals
-from zeromass.errors import ModelError, check_count, listing
+from zeromass.errors import ModelError, listing
 from zeromass.regression.posterior import Draws
-from zeromass.regression.scoring.plan import Plan
+from zeromass.regression.scoring.leverage import decisive
 from zeromass.regression.scoring.refits import Refitter
 from zeromass.regression.scoring.units import Units, affordable, observations
+from zeromass.regression.settings import check_limited
 
 _FEWEST_DRAWS = 100
-_MOST_RATIOS, _MOST_REFITS = 100, 25
-# Fitting a tail takes most of a millisecond, so past this many units it is done only where needed.
+_MOST_RATIOS, _MOST_REFITS, _MOST_FOLDS = 100, 25, 10_000
+# Fitting a tail triples a unit's cost, so past this many units it is done only where needed.
 _MOST_SMOOTHED = 1000
 
 
@@ -38,17 +39,13 @@ def leave_one_out(
     most_ratios, most_refits = (
         (_MOST_RATIOS, _MOST_REFITS) if max_refits is None else [max_refits] * 2
     )
-    check_count("max_refits", most_refits, least=0)
     if len(draws) < _FEWEST_DRAWS:
         raise ModelError(
             f"LOO needs {_FEWEST_DRAWS} or more draws, not {len(draws)}. Fit with more."
         )
     spec, units = draws.spec, Units.of(draws.spec, leave_out)
-    plan = units.plan(draws)
-    same = first = np.arange(plan.n_units)
-    if leave_out is None and not plan.levels:  # Equal rows have equal scores.
-        same, first = spec.rows.distinct()
-        plan = Plan.make(draws, spec.rows.take(first), np.arange(len(first)), np.ones(len(first)))
+    plan, same = units.merged_plan(draws)
+    first = np.unique(same, return_index=True)[1]
     thinned = affordable(draws, plan)
     posterior, facts = idata["posterior"].to_dataset(), sampler_facts(idata)
     # Resampling repeats draws in no order, which ArviZ's sample size can't see.
@@ -66,7 +63,7 @@ def leave_one_out(
         pulls += found.by_draw
     elpd, in_sample, pareto_k = scores
     # Leverage means nothing where tight priors leave the draws no room to learn from a unit.
-    distrusted |= units.decisive(spec)[first] & (in_sample - elpd > 1e-6)
+    distrusted |= decisive(spec, plan) & (in_sample - elpd > 1e-6)
     doubted = np.flatnonzero(distrusted | ~(pareto_k <= good_k(len(thinned))))
     seed, elpd[doubted] = posterior.attrs["seed"], np.nan
     if len(doubted) <= most_ratios:
@@ -89,7 +86,7 @@ def leave_one_out(
         pareto_k=by_unit(pareto_k, labels),
         p_loo_i=by_unit(in_sample - elpd, labels),
         observations=observations(spec, leave_out),
-        refitted=units.labels[first[doubted]].tolist(),
+        refitted=units.labels[np.isin(same, doubted)].tolist(),
         mcse=monte_carlo_error(pulls) / np.sqrt(efficiency if "importance_ess" in facts else 1),
         n_available=len(draws),
     )
@@ -97,7 +94,7 @@ def leave_one_out(
 
 def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Refitter) -> KFold:
     """Refit without each of k random sets of units, and score each unit given the rest."""
-    check_count("k", k, least=2)
+    check_limited("k", k, _MOST_FOLDS, least=2)
     spec = draws.spec
     if leave_out is None and spec.rows.repeats.max() > 1:  # Copies of a row go to separate folds.
         spec = replace(
@@ -107,12 +104,14 @@ def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Ref
     units = Units.of(spec, leave_out)
     shuffled = np.random.default_rng(seed).permutation(pd.unique(units.of_row))
     folds = [np.sort(fold) for fold in np.array_split(shuffled, min(k, len(shuffled)))]
-    elpd, in_sample = np.empty((2, len(shuffled)))
+    elpd = np.empty(len(shuffled))
     elpd[np.concatenate(folds)], sound = refitter.by_fold(spec, units, folds, seed)
-    plan = units.plan(draws, refitted=True)
+    plan, same = units.merged_plan(draws, refitted=True)
+    in_sample = np.empty(plan.n_units)
     averages = plan.scores(affordable(draws, plan), lambda _, of_y, fitted: log_mean_exp(of_y))
     for block, average, _ in averages:
         in_sample[block] = average
+    in_sample = in_sample[same]
     return KFold(
         **totals(elpd, in_sample - elpd, units.labels, len(draws)),
         warning=not sound,

@@ -57,27 +57,22 @@ class Nest:
     removed
         How many of each row's repeats its unit takes away.
     codes
-        Each row's group at each level.
+        Each row's group at each level, finest first.
     """
 
     def __init__(
-        self,
-        rows: Rows,
-        unit: np.ndarray,
-        removed: np.ndarray,
-        levels: list[Level],
-        codes: list[np.ndarray],
+        self, rows: Rows, unit: np.ndarray, removed: np.ndarray, codes: dict[Level, np.ndarray]
     ) -> None:
         order = np.argsort(-rows.y, kind="stable")
         self._rows, self._unit, self._removed = rows.take(order), unit[order], removed[order]
         self._tiers: list[_Tier] = []
-        for level, own in zip(levels, codes, strict=True):
+        for level, own in codes.items():
             below = self._tiers[-1] if self._tiers else None
             self._tiers.append(_Tier(level, own[order], self._unit, below))
         # Units of one whole row each need no sums, only their own order.
-        alone = not levels and unit.max() + 1 == len(unit) and np.all(removed == 1)
+        alone = not codes and unit.max() + 1 == len(unit) and np.all(removed == 1)
         self._row_of_unit = np.argsort(self._unit) if alone else None
-        self._to_units = summing(self._unit[self._tiers[-1].piece_row] if levels else self._unit)
+        self._to_units = summing(self._unit[self._tiers[-1].piece_row] if codes else self._unit)
 
     def scores(self, draws: Draws, of: str = "y", instead: str | None = None) -> np.ndarray:
         """Return the log probability of each unit given the other rows, by (draw, unit).

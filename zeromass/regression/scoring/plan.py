@@ -1,7 +1,8 @@
-"""Which effects to integrate out for a set of held-out units, and the scores that follow."""
+"""Held-out units, the effects to integrate out for each, and the scores that follow."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,9 @@ from zeromass.design.groups import lies_within
 from zeromass.design.rows import BLOCK_VALUES, Rows, number_distinct, summing
 from zeromass.parallel import in_threads
 from zeromass.regression.posterior import Draws
+from zeromass.regression.scoring.levels import chain, dimensions, fair_share, varying_groups
 from zeromass.regression.scoring.nest import Level, Nest
 
-_MOST_DIMENSIONS = 3
-# A unit that holds this share of a group moves its effects too much for importance sampling.
-_SMALL_GROUP = 1 / 30
 _NODES_PER_DIMENSION = 20
 _BLOCK_ROWS = 1500
 
@@ -34,6 +33,9 @@ class Plan:
         The chain, finest first, and each row's group at each level.
     doubtful
         The units that hold a whole level whose effects could not be integrated out.
+    needy
+        The rows whose units need the integrals, by default all. Groups that no such unit
+        touches keep their effects as drawn.
     """
 
     rows: Rows
@@ -43,33 +45,30 @@ class Plan:
     partitions: list[np.ndarray]
     dimensions: int
     doubtful: np.ndarray
+    needy: np.ndarray | None = None
 
     @classmethod
     def make(
         cls, draws: Draws, rows: Rows, unit: np.ndarray, removed: np.ndarray, refitted: bool = False
     ) -> "Plan":
         """Choose the levels. With ``refitted``, the draws have not seen the units."""
-        state = draws.spec.likelihood.state
-        levels = [] if state is None else [Level(state.group, is_state=True)]
-        finest_first = sorted(rows.codes, key=lambda group: -len(np.unique(rows.codes[group])))
-        groups = [group for group in finest_first if draws.members(group)]
+        groups = varying_groups(draws, rows)
         inside = {g: lies_within(rows.codes[g], unit) & (removed == rows.repeats) for g in groups}
-        dimensions, doubtful = 0, np.zeros(unit.max() + 1, bool)
-        for group in sorted(groups, key=lambda group: not inside[group].any()):
-            if not inside[group].any() and (
-                dimensions or refitted or not _small(rows, group, unit, removed)
-            ):
-                continue
-            codes, width = rows.codes[group], len(draws.members(group))
-            finer = [lies_within(codes, rows.codes[level.group]).all() for level in levels]
-            coarser = [lies_within(rows.codes[level.group], codes).all() for level in levels]
-            if dimensions + width <= _MOST_DIMENSIONS and np.all(np.logical_or(finer, coarser)):
-                levels.insert(len(levels) - sum(finer), Level(group))
-                dimensions += width
-            else:
+        levels = chain(draws, rows.codes, [group for group in groups if inside[group].any()])
+        needy = None
+        if not refitted:
+            small = {group: fair_share(rows, group, unit, removed) for group in groups}
+            for group in sorted(groups, key=lambda group: -rows.repeats @ small[group]):
+                if small[group].any() and not dimensions(draws, levels):
+                    levels = chain(draws, rows.codes, [group])
+            needy = np.any([small[g] for g in groups if Level(g) in levels], axis=0)
+        doubtful = np.zeros(unit.max() + 1, bool)
+        for group in groups:
+            if Level(group) not in levels:
                 doubtful[unit[inside[group]]] = True
         partitions = [rows.codes[level.group] for level in levels]
-        return cls(rows, unit, removed, levels, partitions, dimensions, doubtful)
+        size = dimensions(draws, levels)
+        return cls(rows, unit, removed, levels, partitions, size, doubtful, needy)
 
     @property
     def n_units(self) -> int:
@@ -79,21 +78,40 @@ class Plan:
     @property
     def evaluations(self) -> int:
         """About how many row evaluations one draw costs."""
-        return len(self.rows) * _NODES_PER_DIMENSION**self.dimensions
+        return self.integral_evaluations + int(np.sum(~self._integrated))
+
+    @property
+    def integral_evaluations(self) -> int:
+        """How many of those are spent on integrals."""
+        return int(self._integrated.sum()) * _NODES_PER_DIMENSION**self.dimensions
+
+    @cached_property
+    def _linked(self) -> np.ndarray:
+        """A number for each row, shared by rows that a unit or a group ties together."""
+        if self.levels:
+            shared = summing(self.unit).T @ summing(self.partitions[-1])
+            graph = sparse.block_array([[None, shared], [shared.T, None]])
+            return connected_components(graph, directed=False)[1][self.unit]
+        if self.n_units == len(self.rows):  # In order of y, a block shares the Tweedie's table.
+            return np.argsort(np.argsort(self.rows.y, kind="stable"))
+        return self.unit
+
+    @cached_property
+    def _integrated(self) -> np.ndarray:
+        """Which rows have their effects integrated out."""
+        if not self.dimensions or self.needy is None:
+            return np.full(len(self.rows), self.dimensions > 0)
+        return np.bincount(self._linked, self.needy)[self._linked] > 0
 
     def _row_blocks(self, n_draws: int) -> list[np.ndarray]:
-        """Cut the rows so that no unit and no group is split."""
-        linked = self.unit
-        if self.levels:
-            top = summing(self.partitions[-1])
-            shared = summing(self.unit).T @ top
-            graph = sparse.block_array([[None, shared], [shared.T, None]])
-            linked = connected_components(graph, directed=False)[1][self.unit]
-        elif self.n_units == len(self.rows):  # In order of y, a block shares the Tweedie's table.
-            linked = np.argsort(np.argsort(self.rows.y, kind="stable"))
+        """Cut the rows so that no unit and no group is split, and no block is partly integrated."""
         size = max(_BLOCK_ROWS if self.levels else 0, 4 * BLOCK_VALUES // n_draws)
-        block = (np.cumsum(np.bincount(linked)) // size)[linked]
-        return list(pd.Series(block).groupby(block).indices.values())
+        found = []
+        for rows in (np.flatnonzero(self._integrated), np.flatnonzero(~self._integrated)):
+            linked = self._linked[rows]
+            block = (np.cumsum(np.bincount(linked)) // size)[linked]
+            found += [rows[own] for own in pd.Series(block).groupby(block).indices.values()]
+        return found
 
     def over_nests[T](
         self, function: Callable[[np.ndarray, Nest], T], n_draws: int, label: str | None = None
@@ -102,9 +120,12 @@ class Plan:
 
         def apply(block: np.ndarray) -> T:
             units, local = np.unique(self.unit[block], return_inverse=True)
-            codes = [partition[block] for partition in self.partitions]
-            rows = self.rows.take(block)
-            return function(units, Nest(rows, local, self.removed[block], self.levels, codes))
+            codes = {
+                level: partition[block]
+                for level, partition in zip(self.levels, self.partitions, strict=True)
+                if level.is_state or self._integrated[block[0]]
+            }
+            return function(units, Nest(self.rows.take(block), local, self.removed[block], codes))
 
         return in_threads(apply, self._row_blocks(n_draws), label)
 
@@ -157,12 +178,5 @@ class Plan:
                 number_distinct([p[source], copy], len(source))[0] for p in self.partitions
             ],
             doubtful=np.zeros(2 * len(units), bool),
+            needy=None,
         )
-
-
-def _small(rows: Rows, group: str, unit: np.ndarray, removed: np.ndarray) -> bool:
-    """Say whether a tenth or more of the rows are in a piece that is a fair share of its group."""
-    codes = rows.codes[group]
-    piece = number_distinct([codes, unit], len(rows))[0]
-    share = np.bincount(piece, removed)[piece] / np.bincount(codes, rows.repeats)[codes]
-    return bool(np.mean(share >= _SMALL_GROUP) >= 0.1)

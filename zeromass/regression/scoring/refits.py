@@ -1,7 +1,7 @@
 """Score held-out units by fitting without them, here or on an executor."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,16 +12,18 @@ import pandas as pd
 
 from zeromass.comparison.loo import bridged_score, log_mean_exp
 from zeromass.errors import FitWarning, ModelError
-from zeromass.parallel import shown
+from zeromass.parallel import on_executor
 from zeromass.regression.posterior import Draws
 from zeromass.regression.sampler.laplace import log_evidence
 from zeromass.regression.sampling import sample
 from zeromass.regression.scoring.units import Units, affordable
-from zeromass.regression.settings import SamplerSettings
+from zeromass.regression.settings import DEFAULTS, SamplerSettings
 from zeromass.regression.specification import Specification
 
 # From this many rows on, importance sampling usually holds, and it checks whether it does.
 _LAPLACE_FROM = 5000
+# However few the fit kept: with under these, a refit that mixes slowly is not run longer.
+_FEWEST_DRAWS = 2000
 
 # Takes units' log probabilities by (draw, unit), of y and of all that was fitted.
 type _Reduction = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -29,11 +31,12 @@ type _Reduction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Refitter:
-    """Where and how to refit. ``method`` is that of the fit itself."""
+    """Where and how to refit. ``method`` and ``settings`` are those of the fit itself."""
 
     executor: Executor | None
     method: str
     progress: bool
+    settings: SamplerSettings = DEFAULTS
 
     def __post_init__(self) -> None:
         if not isinstance(self.executor, Executor | None):
@@ -42,14 +45,20 @@ class Refitter:
                 f"{type(self.executor).__name__}. For Dask, pass client.get_executor()."
             )
 
+    @classmethod
+    def of(cls, facts: Mapping[str, Any], executor: Executor | None, progress: bool) -> "Refitter":
+        """Return one that samples as the run with these attributes did."""
+        settings = SamplerSettings.from_json(facts["settings"]) if "settings" in facts else DEFAULTS
+        return cls(executor, facts.get("method", "nuts"), progress, settings)
+
     def _map(
         self, task: Any, spec: Specification, units: Units, folds: list[Any], seed: int
-    ) -> Any:
-        run: Any = map if self.executor is None else self.executor.map
+    ) -> list[Any]:
         seeds = np.random.default_rng([seed, 3]).integers(2**31, size=len(folds)).tolist()
         # Workers get the model's arrays, and none of the frame's other columns.
         task = partial(task, replace(spec, frame=pd.DataFrame()), units)
-        return shown(run(task, folds, seeds), "Refitting" * self.progress, len(folds))
+        tasks: list[Any] = [partial(task, *own) for own in zip(folds, seeds, strict=True)]
+        return on_executor(self.executor, tasks, "Refitting" * self.progress)
 
     def by_evidence(
         self, spec: Specification, units: Units, held: np.ndarray, seed: int
@@ -63,7 +72,7 @@ class Refitter:
         if not wanted or (whole := log_evidence(spec, seed)) is None:
             return np.full(len(held), np.nan)
         rests = self._map(_evidence_without, spec, units, list(held[:, None]), seed)
-        return whole - np.array(list(rests), float)
+        return whole - np.array(rests, float)
 
     def by_bridge(
         self, draws: Draws, units: Units, held: np.ndarray, seed: int
@@ -90,9 +99,13 @@ class Refitter:
         seed: int,
         reduce: _Reduction,
     ) -> tuple[list[np.ndarray], bool]:
-        method = "laplace" if len(spec.rows) >= _LAPLACE_FROM else self.method
-        task = partial(refit_scores, method=method, reduce=reduce)
-        results = list(self._map(task, spec, units, folds, seed))
+        settings = replace(
+            self.settings,
+            method="laplace" if spec.rows.repeats.sum() >= _LAPLACE_FROM else self.method,
+            draws=max(self.settings.draws, -(-_FEWEST_DRAWS // self.settings.chains)),
+        )
+        task = partial(refit_scores, settings=settings, reduce=reduce)
+        results = self._map(task, spec, units, folds, seed)
         if trouble := [problem for _, problem in results if problem]:
             message = f"The scores of {len(trouble)} of {len(folds)} refits are doubtful."
             warnings.warn(f"{message} {trouble[0]}", FitWarning, stacklevel=5)
@@ -134,7 +147,7 @@ def refit_scores(
     units: Units,
     held: np.ndarray,
     seed: int,
-    method: str = "nuts",
+    settings: SamplerSettings = DEFAULTS,
     reduce: _Reduction = _average,
 ) -> tuple[np.ndarray, str]:
     """Fit without some units. Return their scores, and any reason to distrust those.
@@ -142,7 +155,9 @@ def refit_scores(
     The design and the priors stay as they were, so a level with no rows left has its prior.
     """
     training = _without(spec, units, held)
-    groups, diagnostics = sample(training, SamplerSettings(1000, 4, seed, False, method))
+    groups, diagnostics = sample(training, replace(settings, seed=seed))
+    if not groups["posterior"].attrs["complete"] or groups["sample_stats"].attrs.get("interrupted"):
+        raise KeyboardInterrupt  # The sampler keeps what it has, which suits only a user's own fit.
     scores, failed = _score(Draws.of(spec, groups["posterior"]), units, held, reduce)
     integral = "An integral over a held-out group's effects did not converge." * failed
     return scores, (*diagnostics.problems, integral)[0]

@@ -14,7 +14,7 @@ _BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 2_000_000, 100, 1000
 def loo_residuals(draws: Draws, seed: int) -> pd.DataFrame:
     """Return each row's randomised LOO probability integral transform, and its normal score."""
     spec, units = draws.spec, Units.of(draws.spec, None)
-    plan = units.plan(draws)
+    plan, same = units.merged_plan(draws)
     draws = draws.thin(int(np.clip(_BUDGET // plan.evaluations, _FEWEST_DRAWS, _MOST_DRAWS)))
     sized = draws.sized_for(plan.evaluations)
 
@@ -31,9 +31,9 @@ def loo_residuals(draws: Draws, seed: int) -> pd.DataFrame:
     above, at = np.empty((2, plan.n_units))
     for block, *found in plan.over_nests(chances, len(draws)):
         above[block], at[block] = found
-    at *= (spec.rows.y == 0) | spec.is_discrete
-    row = units.reported
+    at *= (plan.rows.y == 0) | spec.is_discrete
+    row, kind = units.reported, same[units.reported]
     beyond = np.clip(
-        above[row] + np.random.default_rng(seed).random(len(row)) * at[row], 1e-300, 1 - 1e-16
+        above[kind] + np.random.default_rng(seed).random(len(row)) * at[kind], 1e-300, 1 - 1e-16
     )
     return pd.DataFrame({"pit": 1 - beyond, "residual": -ndtri(beyond)}, index=spec.index[row])
