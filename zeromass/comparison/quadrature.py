@@ -19,7 +19,8 @@ _STRETCH = 3.0
 # about the square of that.
 _AGREEMENT = 0.05
 UNTRUSTED_ERROR = 0.2
-_NEGLIGIBLE_SHELL = 1e-4
+_NEGLIGIBLE_SHELL, _CUT_SHELL = 1e-4, 1e-3
+_LARGEST_LOG = 600
 _PROBE = 0.5
 
 
@@ -33,7 +34,8 @@ class Quadrature:
     Attributes
     ----------
     error
-        For each column, the largest difference seen between the grid and every second node.
+        For each column, the largest difference seen between the grid and every second node. It
+        is infinite if the integrand went beyond the grid's reach.
     """
 
     def __init__(self, dimension: int, group_of_column: np.ndarray) -> None:
@@ -55,12 +57,12 @@ class Quadrature:
             axes.mean(axis=-2, keepdims=True),
         )
         while True:
-            fine, coarse = self._sweep(with_prior, mode, axes, self._steps[0])
+            fine, coarse, beyond = self._sweep(with_prior, mode, axes, self._steps[0])
             error = np.abs(fine - coarse).mean(axis=0)
             if error.max() < _AGREEMENT or len(self._steps) == 1:
                 break
             self._steps.pop(0)
-        self.error = np.maximum(self.error, np.nan_to_num(error, nan=np.inf))
+        self.error = np.maximum(self.error, np.where(beyond | np.isnan(error), np.inf, error))
         volume = axes[0, 0] if len(mode) == 1 else np.linalg.det(np.moveaxis(axes, (0, 1), (2, 3)))
         normaliser = np.log(np.abs(volume)) - len(mode) / 2 * np.log(2 * np.pi)
         return fine + np.take(normaliser, self._owner, axis=1)
@@ -107,8 +109,11 @@ class Quadrature:
 
     def _sweep(
         self, function: Integrand, mode: np.ndarray, axes: np.ndarray, step: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log sums over the grid and over every second node, in growing shells."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the log sums over the grid and over every second node, in growing shells.
+
+        Also say which columns overflowed or outlasted the grid, as both sums would then agree.
+        """
         reference = function(mode)
         fine, coarse = np.ones(reference.shape), np.ones(reference.shape)
         for radius in range(1, int(16 / step)):
@@ -117,17 +122,17 @@ class Quadrature:
                 t = node * step / _STRETCH
                 effects = mode + np.einsum("ab...,b->a...", axes, _STRETCH * np.sinh(t))
                 term = function(effects) - reference + np.log(np.cosh(t)).sum()
-                term = np.exp(np.minimum(term, 600, out=term), out=term)
+                term = np.exp(np.minimum(term, _LARGEST_LOG, out=term), out=term)
                 shell += term
                 if not np.any(node % 2):
                     coarse += term
             fine += shell
-            if (shell / fine).mean(axis=0).max() < _NEGLIGIBLE_SHELL * step:
+            added = (shell / fine).mean(axis=0)
+            if added.max() < _NEGLIGIBLE_SHELL * step:
                 break
-        return tuple(  # type: ignore[return-value]
-            reference + np.log(total * width ** len(mode))
-            for total, width in ((fine, step), (coarse, 2 * step))
-        )
+        beyond = (added > _CUT_SHELL * step) | (fine.max(axis=0) >= np.exp(_LARGEST_LOG))
+        fine, coarse = fine * step ** len(mode), coarse * (2 * step) ** len(mode)
+        return reference + np.log(fine), reference + np.log(coarse), beyond
 
 
 def _shell(radius: int, dimension: int) -> Iterator[np.ndarray]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zeromass.design.design import _repeats
 from zeromass.design.frames import require_columns
 from zeromass.design.groups import group_rows, lies_within
 from zeromass.design.rows import Rows, number_distinct, summing
@@ -31,6 +32,9 @@ def _fresh_groups(draws: Draws, new: Any, group: str | None) -> tuple[Plan, pd.I
     frame = frame_to_predict(spec, new)
     require_columns(frame, spec.design.roles.recording_columns)
     rows = spec.rows if new is None else spec.design.encode(frame)[0]
+    if new is not None and spec.design.roles.repeats in frame:
+        repeats = _repeats(frame.iloc[rows.position], spec.design.roles.repeats)
+        rows = replace(rows, repeats=repeats).take(repeats > 0)
     if len(rows) == 0:
         raise DataError("new has no complete row with any exposure, so it has no group.")
     labels, unit = group_rows(

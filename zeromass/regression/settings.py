@@ -76,6 +76,11 @@ class SamplerSettings:
         for name, count in (options | {"chains": chains}).items():
             if name in _MOST:
                 check_limited(name, count, _MOST[name])
+        if (total := int(draws) * int(chains)) > _MOST_DRAWS:
+            raise ModelError(
+                f"{total:,} draws in all are past the limit of {_MOST_DRAWS:,}, whose statistics "
+                "alone take about 1 GB. Use fewer draws."
+            )
         check_limited("mindepth", options.get("mindepth", 0), options.get("maxdepth", 10), least=0)
         check_probability("target_accept", options.get("target_accept", 0.8))
         check_choice("adaptation", options.get("adaptation", "diag"), ("diag", "low_rank"))
@@ -150,10 +155,6 @@ def check_room(spec: Specification, draws: int, chains: int = 1) -> None:
         raise ModelError(
             f"{total:,} draws of {size:,} parameters would take {8e-9 * total * size:.1f} GB, and "
             f"the limit is {8e-9 * _MOST_VALUES:.0f} GB. Use fewer draws."
-        )
-    if total > _MOST_DRAWS:
-        raise ModelError(
-            f"{total:,} draws in all are past the limit of {_MOST_DRAWS:,}. Use fewer draws."
         )
 
 
