@@ -23,16 +23,21 @@ MECHANISMS = {
     "state": zm.GroupState("~ mined", group="site_spp"),
     "propensity": zm.Inflated("~ mined + (1 | site_spp)"),
 }
+# By the grouping with effects. A site_spp has 4 rows, and a spp has 92 of which few are distinct.
+FORMULAS = {
+    "site_spp": "count ~ spp + mined + (1 | site_spp)",
+    "spp": "count ~ mined + (1 | spp)",
+}
 _UNITS, _FRESH_EFFECTS = 16, 40
 # The default priors follow the data's scales, so a refit would change them slightly.
 _PRIORS = {"mean_coef": zm.priors.Normal(0, 2.5), "shape": zm.priors.LogNormal(0, 1)}
 
 
-def _model(mechanism: str, data: pd.DataFrame) -> zm.Model:
+def _model(mechanism: str, effects: str, data: pd.DataFrame) -> zm.Model:
     zeros = MECHANISMS[mechanism]
     priors = _PRIORS | {f"{zeros.part}_coef": zm.priors.Normal(0, 1.5)}
     return zm.Model(
-        "count ~ spp + mined + (1 | site_spp)",
+        FORMULAS[effects],
         data,
         family="negative_binomial",
         zeros=zeros,
@@ -40,10 +45,12 @@ def _model(mechanism: str, data: pd.DataFrame) -> zm.Model:
     )
 
 
-def _refit_score(mechanism: str, data: pd.DataFrame, held: np.ndarray) -> tuple[float, float]:
+def _refit_score(
+    mechanism: str, effects: str, data: pd.DataFrame, held: np.ndarray
+) -> tuple[float, float]:
     """Return log p(held rows | the others) and its Monte Carlo error."""
     posterior = (
-        _model(mechanism, data[~held])
+        _model(mechanism, effects, data[~held])
         .fit(seed=2, progress=False, cores=1, retry=False)
         .idata["posterior"]
     )
@@ -59,14 +66,17 @@ def _refit_score(mechanism: str, data: pd.DataFrame, held: np.ndarray) -> tuple[
         """Return it by (chain, draw, fresh effect, row)."""
         coefficients = posterior[f"{part}_coef"]
         value = coefficients.to_numpy() @ np.isin(coefficients[f"{part}_term"], labels)
-        if f"{part}_site_spp_sd" not in posterior:
+        grouping = effects if part == "mean" else "site_spp"
+        if f"{part}_{grouping}_sd" not in posterior:
             return value[..., None, None]
         if is_held.all():
-            effect = posterior[f"{part}_site_spp_sd"].to_numpy() * rng.normal(
+            effect = posterior[f"{part}_{grouping}_sd"].to_numpy() * rng.normal(
                 size=(*value.shape, _FRESH_EFFECTS)
             )
         else:
-            effect = posterior[f"{part}_site_spp_effect"].sel(site_spp=first["site_spp"]).to_numpy()
+            effect = (
+                posterior[f"{part}_{grouping}_effect"].sel({grouping: first[grouping]}).to_numpy()
+            )
         return (value[..., None] + effect)[..., None]
 
     shape = posterior["shape"].to_numpy()[..., None, None]
@@ -87,11 +97,11 @@ def _refit_score(mechanism: str, data: pd.DataFrame, held: np.ndarray) -> tuple[
     return np.log(batches.mean()), batches.std(ddof=1) / np.sqrt(20) / batches.mean()
 
 
-def compare_with_refits(mechanism: str, leave_out: str | None) -> str:
+def compare_with_refits(mechanism: str, effects: str, leave_out: str | None) -> str:
     """Return a line of the table."""
     warnings.simplefilter("ignore")
     data = zm.datasets.salamanders()
-    fit = _model(mechanism, data).fit(seed=1, progress=False, cores=1)
+    fit = _model(mechanism, effects, data).fit(seed=1, progress=False, cores=1)
     lone = ((data["count"] > 0).groupby(data["site_spp"]).transform("sum") == 1) & (
         data["count"] > 0
     )
@@ -109,19 +119,21 @@ def compare_with_refits(mechanism: str, leave_out: str | None) -> str:
     ]
     chosen = list(dict.fromkeys(chosen))[:_UNITS]
     refits, noise = np.transpose(
-        [_refit_score(mechanism, data, (unit == label).to_numpy()) for label in chosen]
+        [_refit_score(mechanism, effects, data, (unit == label).to_numpy()) for label in chosen]
     )
     errors = np.abs(scores[chosen].to_numpy() - refits)
     beyond = np.maximum(errors - 2 * noise, 0)
     return (
-        f"| {mechanism} | {leave_out or 'rows'} | {len(loo.refitted)} | {pareto_k.max():.2f} | "
-        f"{errors.mean():.3f} | {errors.max():.3f} | {beyond.mean():.3f} | {beyond.max():.3f} |"
+        f"| {mechanism} | {effects} | {leave_out or 'rows'} | {len(loo.refitted)} | "
+        f"{pareto_k.max():.2f} | {errors.mean():.3f} | {errors.max():.3f} | "
+        f"{beyond.mean():.3f} | {beyond.max():.3f} |"
     )
 
 
 def study(executor: Executor) -> Iterator[str]:
-    """Return the table's line for each mechanism and unit."""
-    cases = product(reversed(MECHANISMS), (None, "site_spp"))
+    """Return the table's line for each mechanism, grouping and unit."""
+    layouts = ("site_spp", None), ("site_spp", "site_spp"), ("spp", None)
+    cases = [(name, *layout) for name, layout in product(reversed(MECHANISMS), layouts)]
     return executor.map(compare_with_refits, *zip(*cases, strict=True))
 
 
@@ -130,10 +142,10 @@ if __name__ == "__main__":
     add_worker_options(parser)
     options = parser.parse_args()
     print(
-        "| Mechanism | Left out | Refitted by `loo` | Worst k | Mean error | Largest | Mean beyond "
-        "noise | Largest beyond noise |"
+        "| Mechanism | Effects of | Left out | Refitted by `loo` | Worst k | Mean error | Largest "
+        "| Mean beyond noise | Largest beyond noise |"
     )
-    print("|---" * 8 + "|")
+    print("|---" * 9 + "|")
     with workers(options) as executor:
         for line in study(executor):
             print(line, flush=True)

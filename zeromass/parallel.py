@@ -67,8 +67,8 @@ def interruptible() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
-    if raised:
-        raise KeyboardInterrupt
+        if raised:  # Code that caught it may have gone on to fail in some other way.
+            raise KeyboardInterrupt from None
 
 
 def on_executor[T](

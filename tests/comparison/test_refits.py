@@ -13,6 +13,7 @@ from scipy import stats
 
 import zeromass as zm
 from tests.comparison.exact import with_repeats
+from tests.helpers import fit_at
 from zeromass.regression import model as model_module
 from zeromass.regression import settings
 from zeromass.regression.scoring import refits
@@ -148,7 +149,7 @@ def test_loo_gives_what_it_would_if_called_first():
     assert (again.refitted, again.observations.y[-1]) == ([120, 121], 200)
 
 
-@pytest.mark.parametrize("how", ["incomplete", "retry", "after the last draw"])
+@pytest.mark.parametrize("how", ["incomplete", "retry", "caught", "caught, and then an error"])
 def test_ctrl_c_stops_the_refits(fit, monkeypatch, request, how):
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
@@ -159,9 +160,11 @@ def test_ctrl_c_stops_the_refits(fit, monkeypatch, request, how):
         groups = {name: fit.idata[name].to_dataset().copy() for name in fit.idata.children}
         groups["posterior"].attrs["complete"] = int(how != "incomplete")
         groups["sample_stats"].attrs["interrupted"] = int(how == "retry")
-        if how == "after the last draw":
+        if how.startswith("caught"):
             with pytest.raises(KeyboardInterrupt):  # Caught, as nutpie catches it.
                 signal.raise_signal(signal.SIGINT)
+        if how.endswith("error"):
+            raise ValueError("Sampler has no results to take")
         return groups, fit.diagnostics
 
     monkeypatch.setattr(refits, "sample", interrupted)
@@ -215,3 +218,25 @@ def test_too_many_prior_values_or_folds_are_refused(fit):
         zm.Model("y ~ (1 | g)", data, family="poisson").prior_check(draws=100_000)
     with pytest.raises(zm.ModelError, match="k=1,000,000,000 is past the limit"):
         fit.kfold(10**9)
+
+
+@pytest.mark.parametrize(("level", "trusted"), [(1, True), (300, False)])
+def test_a_fold_whose_effects_must_be_simulated_says_if_that_failed(level, trusted):
+    rng, cell = np.random.default_rng(0), np.arange(8) % 4
+    data = {"y": np.full(8, level), "cell": cell, "g": np.arange(8) // 4}
+    fit = fit_at(
+        zm.Model("y ~ (0 + C(cell) || g)", data, family="poisson"),
+        4000,
+        mean_coef=np.log(level),
+        mean_g_sd=1.0,
+        mean_g_effect=rng.normal(size=(4000, 2, 4)),
+    )
+    scores, failed = refits._score(
+        fit._draws, Units.of(fit._spec, "g"), np.array([0]), refits._average
+    )
+    assert failed != trusted
+    if trusted:
+        exact = 4 * np.log(
+            stats.norm.expect(lambda z: stats.poisson.pmf(1, np.exp(z)), lb=-9, ub=9)
+        )
+        assert scores[0] == pytest.approx(exact, abs=0.05)

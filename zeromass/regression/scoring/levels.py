@@ -29,7 +29,8 @@ def chain(draws: Draws, codes: Mapping[str, np.ndarray], groups: Iterable[str]) 
         if room and np.all(np.logical_or(finer, coarser)):
             # These rows may not show that it is coarser than a state that its effects move.
             moves_state = any(member.part == "state" for member in members)
-            levels.insert(sum(coarser) if moves_state else len(levels) - sum(finer), Level(group))
+            below = sum(coarser) if moves_state else len(levels) - sum(finer)
+            levels.insert(int(below), Level(group))
     return levels
 
 

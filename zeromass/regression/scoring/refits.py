@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from zeromass.comparison.loo import bridged_score, log_mean_exp
 from zeromass.errors import FitWarning, ModelError
@@ -24,6 +25,8 @@ from zeromass.regression.specification import Specification
 _LAPLACE_FROM = 5000
 # However few the fit kept: with under these, a refit that mixes slowly is not run longer.
 _FEWEST_DRAWS = 2000
+# An average over simulated effects that fewer draws than this make up can be far too low.
+_FEWEST_EFFECTIVE = 10
 
 # Takes units' log probabilities by (draw, unit), of y and of all that was fitted.
 type _Reduction = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -135,11 +138,25 @@ def _score(
     draws: Draws, units: Units, held: np.ndarray, reduce: _Reduction
 ) -> tuple[np.ndarray, bool]:
     """Return each unit's result, on the last axis, and whether an integral failed."""
-    plan = units.plan(draws, refitted=True).alone(held)
-    pieces = plan.scores(affordable(draws, plan), lambda _, of_y, fitted: reduce(of_y, fitted))
-    numbers, results, failed = (np.concatenate(x, axis=-1) for x in zip(*pieces, strict=True))
+    whole = units.plan(draws, refitted=True)
+    plan = whole.alone(held)
+    pieces = [
+        (numbers, *found, failed)
+        for numbers, found, failed in plan.scores(
+            affordable(draws, plan),
+            lambda _, of_y, fitted: (reduce(of_y, fitted), _effective(of_y)),
+        )
+    ]
+    columns = (np.concatenate(column, axis=-1) for column in zip(*pieces, strict=True))
+    numbers, results, effective, failed = columns
     own = np.argsort(numbers)[: len(held)]
-    return results[..., own], bool(failed[own].any())
+    simulated = whole.doubtful[held] & (effective[own] < _FEWEST_EFFECTIVE)
+    return results[..., own], bool(np.any(failed[own] | simulated))
+
+
+def _effective(of_y: np.ndarray) -> np.ndarray:
+    """Return the effective number of draws in each unit's mean probability."""
+    return 1 / np.square(softmax(of_y, axis=0)).sum(axis=0)
 
 
 def refit_scores(
