@@ -67,7 +67,9 @@ def test_kfold_is_exact_by_either_method(monkeypatch, runs, threshold, method, r
     ],
     ids=lambda arguments: arguments["family"],
 )
-def test_evidence_and_bridge_agree_with_importance_sampling_where_it_holds(frame, arguments):
+def test_evidence_transport_and_bridge_agree_with_importance_sampling_where_it_holds(
+    frame, arguments
+):
     data = frame.assign(y=frame["y"].round() * (frame["g"] > 5), x=frame["x"] > 0)
     fit = zm.Model("y ~ x", with_repeats(data[["y", "x", "g"]]), repeats="n", **arguments).fit(
         **QUIET
@@ -76,7 +78,28 @@ def test_evidence_and_bridge_agree_with_importance_sampling_where_it_holds(frame
     units, held = Units.of(spec, None), np.array([0, np.argmax(spec.rows.y == 3)])
     expected = fit.loo(max_refits=0).elpd_i.to_numpy()[np.searchsorted(units.reported, held)]
     assert_allclose(refitter.by_evidence(spec, units, held, 1), expected, atol=0.15)
+    assert_allclose(refitter.by_transport(fit._draws, units, held), expected, atol=0.03)
     assert_allclose(refitter.by_bridge(fit._draws, units, held[1:], 1)[0], expected[1:], atol=0.05)
+
+
+def test_outliers_need_no_sampling_where_the_modes_give_no_evidence(monkeypatch, runs):
+    monkeypatch.setattr(refits, "log_evidence", lambda spec, seed: None)  # As with many columns.
+    y = np.array([*Y, 110, 400])
+    found = counts({"y": y}).fit(**QUIET).loo()
+    assert found.refitted == [120, 121]
+    assert_allclose(found.elpd_i[-2:], stats.nbinom(y.sum() - y, 121 / 122).logpmf(y)[-2:], 0, 0.02)
+    assert not runs
+
+
+def test_draws_are_not_moved_onto_a_posterior_of_another_shape():
+    # Without its one count, a level's rate has a long left tail under this prior.
+    data = {"y": [*Y, 40, 0], "f": ["a"] * 120 + ["b"] * 2}
+    priors = {"mean_coef": zm.priors.Normal(0, 30)}
+    fit = zm.Model("y ~ f", data, family="poisson", priors=priors).fit(**QUIET)
+    refitter, units = refits.Refitter(None, "nuts", False), Units.of(fit._spec, None)
+    scores = refitter.by_transport(fit._draws, units, np.array([120, 121]))
+    assert np.isnan(scores[0])
+    assert scores[1] == pytest.approx(-40 * np.log(2), abs=0.05)
 
 
 def test_refits_have_the_users_settings_also_after_saving(runs, tmp_path):

@@ -293,7 +293,7 @@ class Fit:
             its group, and with ``repeats=`` one copy at a time.
         max_refits : int, optional
             If more units than this need a refit, it raises ``ModelError``. By default 25, or 100
-            where Laplace's approximation makes them quick.
+            where importance sampling from the mode makes them quick.
         executor : concurrent.futures.Executor, optional
             Where to run the refits. The results are the same everywhere.
         progress : bool

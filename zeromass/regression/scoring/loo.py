@@ -68,6 +68,8 @@ def leave_one_out(
     seed, elpd[doubted] = posterior.attrs["seed"], np.nan
     if len(doubted) <= most_ratios:
         elpd[doubted] = refitter.by_evidence(spec, units, first[doubted], seed)
+        left = doubted[np.isnan(elpd[doubted])]
+        elpd[left] = refitter.by_transport(draws, units, first[left])
     left = doubted[np.isnan(elpd[doubted])]
     if len(left) > most_refits:
         raise ModelError(

@@ -17,6 +17,7 @@ from zeromass.parallel import on_executor
 from zeromass.regression.posterior import Draws
 from zeromass.regression.sampler.laplace import log_evidence
 from zeromass.regression.sampling import sample
+from zeromass.regression.scoring.transport import Transport
 from zeromass.regression.scoring.units import Units, affordable
 from zeromass.regression.settings import DEFAULTS, SamplerSettings
 from zeromass.regression.specification import Specification
@@ -77,6 +78,15 @@ class Refitter:
         rests = self._map(_evidence_without, spec, units, list(held[:, None]), seed)
         return whole - np.array(rests, float)
 
+    def by_transport(self, draws: Draws, units: Units, held: np.ndarray) -> np.ndarray:
+        """Score single units by the same ratio, from the fit's own draws, or as NaN."""
+        wanted = len(held) and not draws.spec.design.roles.observed
+        cores = self.settings.options.get("cores")
+        if not wanted or (transport := Transport.of(draws, cores)) is None:
+            return np.full(len(held), np.nan)
+        task = partial(_transported, transport)
+        return np.array(self._map(task, draws.spec, units, list(held[:, None]), 0), float)
+
     def by_bridge(
         self, draws: Draws, units: Units, held: np.ndarray, seed: int
     ) -> tuple[list[float], bool]:
@@ -132,6 +142,12 @@ def _evidence_without(
     spec: Specification, units: Units, held: np.ndarray, seed: int
 ) -> float | None:
     return log_evidence(_without(spec, units, held), seed)
+
+
+def _transported(
+    transport: Transport, spec: Specification, units: Units, held: np.ndarray, seed: int
+) -> float | None:
+    return transport.log_evidence_ratio(_without(spec, units, held))
 
 
 def _score(
