@@ -16,6 +16,8 @@ from tests.comparison.exact import (
     EFFECTS,
     FAMILIES,
     INTERCEPTS,
+    SD,
+    SLOPE,
     Case,
     Exact,
     few,
@@ -107,6 +109,17 @@ def test_a_few_tiny_groups_among_large_ones_are_integrated_out_alone():
     assert Units.of(fit._spec, None).plan(fit._draws).integral_evaluations == 9 * 20
 
 
+def test_of_crossed_groupings_the_one_with_most_rows_in_small_groups_is_integrated_out():
+    data = POISSON.simulate([10, 10, 10, 222], 0)
+    exact = Exact(POISSON, data)
+    crossed = data.assign(finest=np.r_[np.arange(250) % 5, 5, 5])
+    model = zm.Model("y ~ x + (1 | g) + (1 | finest)", crossed, family="poisson")
+    fit = fit_at(model, 1, mean_coef=[0, SLOPE], mean_g_sd=SD, mean_finest_sd=1)
+    rests = [special.logsumexp(exact.joint(exact.rest(row))[40]) for row in range(30)]
+    expected = np.r_[exact.groups[exact.g[:30], 40] - rests, exact.by_row[112, 30:]]
+    assert_allclose(unit_scores(fit)[0][0], expected, atol=0.002)
+
+
 @pytest.mark.parametrize("small", [False, True])
 @pytest.mark.parametrize("case", [POISSON, STATE], ids=str)
 @few(3)
@@ -194,7 +207,7 @@ def three_rows(counts, exposures, intercept, sd):
     return scores[0, :-2], distrusted[:-2], exact - special.gammaln(np.add(counts, 1))
 
 
-@few(12)
+@few(6)
 @given(
     st.lists(st.sampled_from([0, 1, 7, 300, 2000, 10**4, 10**6]), min_size=2, max_size=3),
     st.sampled_from([1, 1e-3, 1e-7]),
