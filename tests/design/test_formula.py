@@ -46,7 +46,7 @@ def test_splitting(formula, expected):
         ("y ~ {x.values}", "more than arithmetic"),
         ("y ~ I(x + 9**9**9)", "write out"),
         ("y ~ poly(x, 1000000)", "up to 200"),
-        ("y ~ (x + t + f)**40", "too many interactions"),
+        ("y ~ (x + t + f)**999999999", "too many interactions"),
         ("y ~ x + x^2", r"write I\(x\*\*2\)"),
         ("y ~ log(t)**2", r"write I\(log\(t\)\*\*2\)"),
         ("y ~ .", "Name them"),

@@ -1,15 +1,17 @@
 """All of a model's formulas and columns, checked and frozen on the training data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from zeromass.design.cells import EmptyCellError
 from zeromass.design.effects import EffectBlock, effect_blocks
-from zeromass.design.encoding import learn_vector
-from zeromass.design.expressions import Uses, inspect_expression
+from zeromass.design.evaluation import Vector
+from zeromass.design.expressions import Expression, Uses
+from zeromass.design.format_1 import count_orders
 from zeromass.design.formula import RightSide, refuse_bare_powers
 from zeromass.design.frames import Column, complete_rows, read_numbers, require_columns
 from zeromass.design.groups import Grouping, group_columns, lies_within
@@ -32,6 +34,7 @@ class Roles:
         The grouping within which the part ``state`` must be constant.
     legacy
         Whether the model was first saved in format 1, and so keeps the meaning that it had then.
+        A number above 1 picks another of ``Design.readings``.
     """
 
     response: str
@@ -92,14 +95,28 @@ class Design:
 
     def cautions(self, rows: Rows) -> list[str]:
         """Return a sentence for each term that is valid, but is unlikely to be what was meant."""
-        return []
+        found = (
+            offset.caution(rows, name == "mean")
+            for name, part in self.parts.items()
+            for offset in part.offsets
+        )
+        return list(dict.fromkeys(filter(None, found)))
+
+    @property
+    def readings(self) -> int:
+        """How many meanings format 1 could have given these formulas. It is nearly always 1."""
+        names = [column.name for column in self.columns]
+        encodings = (encoding for part in self.parts.values() for encoding in part.encodings)
+        return max(count_orders(encoding.expressions, names) for encoding in encodings)
 
     @classmethod
     def learn(cls, roles: Roles, frame: pd.DataFrame) -> tuple["Design", Rows]:
         """Return the design and the rows that inform the fit."""
         available, predictors = set(frame.columns), Uses()
+        once = {key: f.without_repeats(roles.legacy) for key, f in roles.formulas.items()}
+        roles = replace(roles, formulas=once)
         for formula in roles.formulas.values():
-            predictors.update(formula.uses(available))
+            predictors.update(formula.uses(available, roles.legacy))
             if not roles.legacy:
                 refuse_bare_powers(formula)
         groups = {t.group: t.columns for formula in roles.formulas.values() for t in formula.groups}
@@ -123,7 +140,8 @@ class Design:
         columns = tuple(Column.learn(frame[n], n in predictors.factors) for n in predictors.columns)
         clean = _read(columns, frame)
         parts = {
-            key: Part.learn(formula, clean, repeats) for key, formula in roles.formulas.items()
+            key: Part.learn(formula, clean, repeats, roles.legacy)
+            for key, formula in roles.formulas.items()
         }
         found = {name: Grouping.learn(names, frame) for name, names in groups.items()}
         design = cls(roles, columns, tuple(used), complete, _nth(parts, 0), _nth(found, 0))
@@ -136,7 +154,7 @@ class Design:
     def encode(self, frame: pd.DataFrame) -> tuple[Rows, np.ndarray]:
         """Return the rows of a frame to predict, and the positions of those with no exposure."""
         present = {k: g for k, g in self.groupings.items() if g.is_in(frame)}
-        needed = [column.name for column in self.columns]
+        count, needed = len(frame), [column.name for column in self.columns]
         needed += [name for grouping in present.values() for name in grouping.columns]
         if self.roles.exposure is not None:
             role = "A prediction is a total over an exposure (1 gives a rate), so it"
@@ -149,10 +167,17 @@ class Design:
         if len(frame) == 0:
             return Rows(position[exposed], np.ones(0)), position
         clean = _read(self.columns, frame)
+        try:
+            parts = {name: part.encode(clean) for name, part in self.parts.items()}
+        except EmptyCellError as error:
+            found = [e.in_empty_cells(clean) for p in self.parts.values() for e in p.encodings]
+            error.rows = np.zeros(count, bool)
+            error.rows[position[exposed]] = np.any(found, axis=0)
+            raise
         rows = Rows(
             position[exposed],
             np.ones(len(frame)),
-            {name: part.encode(clean) for name, part in self.parts.items()},
+            parts,
             {name: grouping.encode(frame) for name, grouping in present.items()},
             self._row_data(frame),
         )
@@ -170,7 +195,7 @@ class Design:
             return
         formula = self.roles.formulas["state"]
         coarser = [name for term in formula.groups for name in term.columns if name in frame]
-        for name in (*formula.uses(set(frame.columns)).columns, *coarser):
+        for name in (*formula.uses(set(frame.columns), self.roles.legacy).columns, *coarser):
             refuse_rows(
                 frame[name],
                 ~lies_within(rows.codes[group], pd.factorize(frame[name])[0]),
@@ -192,7 +217,7 @@ def _read(columns: tuple[Column, ...], frame: pd.DataFrame) -> pd.DataFrame:
 def _response_columns(roles: Roles, available: set[str]) -> list[str]:
     if roles.response_name in available or roles.response[-1] not in ")}":
         return [roles.response_name]
-    return list(inspect_expression(roles.response.strip("{}"), available).columns)
+    return list(Expression.parse(roles.response.strip("{}"), roles.legacy).uses(available).columns)
 
 
 def _response(roles: Roles, frame: pd.DataFrame, sources: list[str]) -> pd.Series:
@@ -201,7 +226,7 @@ def _response(roles: Roles, frame: pd.DataFrame, sources: list[str]) -> pd.Serie
         values = read_numbers(frame[name]).to_numpy()
     else:
         columns = tuple(Column.learn(frame[source], False) for source in sources)
-        values = learn_vector(roles.response.strip("{}"), _read(columns, frame))[1]
+        values = Vector.learn(roles.response.strip("{}"), _read(columns, frame), roles.legacy)[1]
     y = pd.Series(values + 0.0, index=frame.index, name=name)  # Adding turns -0.0 into 0.0.
     remedy = "These models need y >= 0, so correct or drop them."
     refuse_rows(y, y < 0, f"The response {name!r} is negative", remedy)

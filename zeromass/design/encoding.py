@@ -1,121 +1,215 @@
 """Columns of a design matrix, learnt from the training data and frozen for new data."""
 
-import warnings
-from dataclasses import dataclass
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import product
 
 import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import DataMismatchWarning
+from formulaic.materializers.types import FactorValues
+from formulaic.parser import types
 from scipy import sparse
 
-from zeromass.design.expressions import CONTEXT
-from zeromass.design.formula import as_term, parse_terms
-from zeromass.design.frames import read_numbers
-from zeromass.design.matrices import Matrix, as_dense
-from zeromass.errors import DataError, FormulaError, refuse_rows
+from zeromass.design.cells import SeenCells, Values, empty_cells
+from zeromass.design.evaluation import Evaluator
+from zeromass.design.expressions import Expression
+from zeromass.design.format_1 import lost_columns, shared_learning
+from zeromass.design.matrices import Matrix, as_dense, row_products
+from zeromass.design.terms import Term, parse_terms
+from zeromass.design.values import refuse_undefined
+from zeromass.errors import DataError, FormulaError
 
-MOST_CELLS, MOST_COLUMNS = 250_000_000, 5000
+MOST_CELLS, MOST_COLUMNS, _MOST_CROSSED = 250_000_000, 5000, 8
 # A matrix of this many cells is stored sparsely, if few of them can be other than 0.
 SPARSE_FROM, _MOST_FILLED = 2_000_000, 1 / 3
 
 
-def _materialise(spec: formulaic.ModelSpec, frame: pd.DataFrame) -> formulaic.ModelMatrix:
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        # formulaic would code an unseen level as the reference.
-        warnings.simplefilter("error", DataMismatchWarning)
-        try:
-            return spec.get_model_matrix(frame.reset_index(drop=True), context=CONTEXT)
-        except DataMismatchWarning as warning:
-            found = str(warning).partition(": ")[2].partition(". They")[0]
-            raise DataError(
-                f"In '{spec.formula}', a factor has levels that the model has not seen: {found}. "
-                "They have no coefficient, so recode or drop those rows."
-            ) from None
-        except Exception as error:  # Whatever the formula's functions raise.
-            raise FormulaError(
-                f"'{spec.formula}' can't be evaluated on the data. {error}"
-            ) from None
+@dataclass(frozen=True)
+class _Product:
+    """Some columns of a term. A factor that is reduced leaves its level to an earlier term."""
 
+    reduced: Mapping[Expression, bool]
+    scale: float
 
-def _finite(matrix: formulaic.ModelMatrix, index: pd.Index) -> Matrix:
-    names = matrix.model_spec.column_names
-    if matrix.model_spec.output == "sparse":
-        values = sparse.csr_array(matrix.__wrapped__, dtype=np.float64)
-        values.eliminate_zeros()
-        failing = np.unique(values.indices[~np.isfinite(values.data)])
-    else:
-        values = np.asarray(matrix, dtype=np.float64).reshape(len(index), len(names))
-        failing = np.flatnonzero(~np.isfinite(values).all(axis=0))
-    for position in failing:
-        column = pd.Series(as_dense(values[:, [position]])[:, 0], index=index)
-        refuse_rows(
-            column,
-            ~np.isfinite(column.to_numpy()),
-            f"{names[position]} is not finite",
-            "Correct or drop those rows, or use a function that is defined there, such as log1p.",
-        )
-    return values
+    def names(self, values: Values) -> list[str]:
+        each = [values[e].names(reduced) for e, reduced in self.reduced.items()]
+        return [":".join(names[::-1]) or "Intercept" for names in product(*each[::-1])]
+
+    def columns(self, values: Values, count: int, compact: bool) -> Matrix:
+        each = [values[e].columns(reduced, compact) for e, reduced in self.reduced.items()]
+        if not each:
+            each = [sparse.csr_array(np.ones((count, 1))) if compact else np.ones((count, 1))]
+        with np.errstate(all="ignore"):
+            columns = reduce(row_products, each)
+            return columns if self.scale == 1 else self.scale * columns
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """A formula's columns, with the levels, knots and centres of the training data."""
+    """A formula's columns, with the levels, knots and centres of the training data.
 
-    spec: formulaic.ModelSpec
+    Attributes
+    ----------
+    labels
+        The columns' names.
+    spans
+        Each term's columns.
+    kept
+        Which of the products' columns there are, if empty cells leave some out.
+    cells
+        The cells seen, for each interaction that has empty ones.
+    compact
+        Whether its matrices are sparse.
+    """
+
+    evaluator: Evaluator
+    products: Mapping[Term, list[_Product]]
+    compact: bool
+    labels: list[str]
+    spans: Mapping[Term, range]
+    kept: np.ndarray | None = None
+    cells: tuple[SeenCells, ...] = ()
 
     @classmethod
     def learn(
-        cls, text: str, frame: pd.DataFrame, may_be_sparse: bool = False
+        cls, text: str, frame: pd.DataFrame, may_be_sparse: bool = False, legacy: int = False
     ) -> tuple["Encoding", Matrix]:
         """Return the encoding and the training matrix."""
-        terms = parse_terms(text)
-        output = "sparse" if _is_sparse(terms, frame, may_be_sparse) else "numpy"
-        spec = formulaic.ModelSpec(formula=terms, output=output, na_action="ignore")
-        matrix = _materialise(spec, frame)
-        return cls(matrix.model_spec), _finite(matrix, frame.index)
+        terms, evaluator = parse_terms(text, bool(legacy)), Evaluator(bool(legacy))
+        expressions = _expressions(terms)
+        if legacy:
+            expressions = shared_learning(evaluator, expressions, frame, legacy)
+        values = {expression: evaluator(expression, frame) for expression in expressions}
+        compact = _is_sparse(terms, values, len(frame), may_be_sparse, bool(legacy))
+        products = _products(terms, values)
+        names = {t: [name for p in products[t] for name in p.names(values)] for t in terms}
+        labels = [name for term in terms for name in names[term]]
+        encoding = cls(
+            evaluator, products, compact, labels, _spans(terms, map(len, names.values()))
+        )
+        if legacy:
+            encoding = encoding._without(lost_columns(labels, values))
+        else:
+            redundant, cells = empty_cells(encoding.spans, values, encoding._cell_columns)
+            encoding = replace(encoding._without(redundant), cells=tuple(cells))
+            if twice := [label for label, count in Counter(labels).items() if count > 1]:
+                raise FormulaError(
+                    f"Two coefficients would be named {twice[0]!r}. Rename a column."
+                )
+        return encoding, encoding._matrix(values, frame.index)
 
     @property
-    def labels(self) -> list[str]:
-        """The columns' names."""
-        return list(self.spec.column_names)
+    def expressions(self) -> list[Expression]:
+        """What its terms multiply."""
+        return _expressions(self.products)
 
     def encode(self, frame: pd.DataFrame) -> Matrix:
         """Return the matrix for other rows."""
-        return _finite(_materialise(self.spec, frame), frame.index)
+        values = {e: self.evaluator(e, frame) for e in self.expressions}
+        for cells in self.cells:
+            cells.refuse_unseen(values, frame.index)
+        return self._matrix(values, frame.index)
+
+    def in_empty_cells(self, frame: pd.DataFrame) -> np.ndarray:
+        """Say which rows have a combination of levels that can't be predicted."""
+        found = np.zeros(len(frame), bool)
+        for cells in self.cells:
+            found |= cells.unseen({e: self.evaluator(e, frame) for e in cells.factors})
+        return found
+
+    def _without(self, columns: list[int]) -> "Encoding":
+        if not columns:
+            return self
+        kept = np.delete(np.arange(len(self.labels)), columns)
+        sizes = (np.ptp(np.searchsorted(kept, [s.start, s.stop])) for s in self.spans.values())
+        labels = [self.labels[column] for column in kept]
+        return replace(self, labels=labels, spans=_spans(self.spans, sizes), kept=kept)
+
+    def _columns(self, terms: Iterable[Term], values: Values, count: int, compact: bool) -> Matrix:
+        pieces = [p.columns(values, count, compact) for term in terms for p in self.products[term]]
+        if not compact:
+            matrix = np.empty((count, sum(piece.shape[1] for piece in pieces)))
+            return np.concatenate(pieces, axis=1, out=matrix) if pieces else matrix
+        matrix = sparse.hstack(pieces, format="csr")
+        matrix.eliminate_zeros()
+        matrix.sort_indices()
+        return matrix
+
+    def _cell_columns(self, terms: list[Term], values: Values) -> Matrix:
+        count = next(iter(values.values())).columns(False, True).shape[0]
+        return self._columns(terms, values, count, True)
+
+    def _matrix(self, values: Values, index: pd.Index) -> Matrix:
+        matrix = self._columns(self.products, values, len(index), self.compact)
+        if self.kept is not None:
+            matrix = matrix[:, self.kept] if self.compact else matrix.take(self.kept, axis=1)
+        if not np.isfinite(matrix.data if self.compact else matrix).all():  # A product overflowed.
+            column = int(np.argmax(~np.isfinite(abs(matrix).sum(axis=0))))
+            refuse_undefined(self.labels[column], as_dense(matrix[:, [column]]), index)
+        return matrix
 
 
-def _is_sparse(terms: formulaic.SimpleFormula, frame: pd.DataFrame, allowed: bool) -> bool:
-    """Say whether to store the matrix sparsely, and refuse one that is too large."""
+def _expressions(terms: Iterable[Term]) -> list[Expression]:
+    return list(dict.fromkeys(e for term in terms for e in term if not e.is_number))
 
-    def width(expression: str) -> int:
-        name = expression.removeprefix("C(").partition(",")[0].rstrip(")").strip("`")
-        if name in frame and (name != expression or frame[name].dtype == "category"):
-            return frame[name].nunique()
-        return 1
 
-    widths = {term: np.prod([width(f.expr) for f in term.factors], dtype=float) for term in terms}
-    columns = sum(widths.values())
-    chosen = (
-        allowed and columns * len(frame) >= SPARSE_FROM and len(widths) <= _MOST_FILLED * columns
+def _spans(terms: Iterable[Term], sizes: Iterable[int]) -> dict[Term, range]:
+    ends = np.cumsum([0, *sizes])
+    return {term: range(ends[k], ends[k + 1]) for k, term in enumerate(terms)}
+
+
+def _products(terms: tuple[Term, ...], values: Values) -> dict[Term, list[_Product]]:
+    """Ask formulaic which factors each term must reduce, on one row of stand-ins."""
+    by_alias = {f"v{k}": expression for k, expression in enumerate(values)}
+    factors = {e: types.Factor(alias) for alias, e in by_alias.items()}
+    formula = [
+        types.Term(factors.get(e) or types.Factor(e.label, eval_method="literal") for e in term)
+        for term in terms
+    ]
+    stand_ins = {
+        alias: FactorValues(np.ones(1), kind="numerical", spans_intercept=values[e].spans_intercept)
+        for alias, e in by_alias.items()
+    }
+    spec = formulaic.ModelSpec(
+        formula=formulaic.SimpleFormula(formula), output="numpy", na_action="ignore"
     )
-    cells = (len(widths) if chosen else columns) * len(frame)
-    if cells > MOST_CELLS or columns > MOST_COLUMNS:
+    structure = spec.get_model_matrix(pd.DataFrame(index=[0]), stand_ins).model_spec.structure
+    return {
+        term: [
+            _Product({by_alias[f.factor.expr]: f.reduced for f in scoped.factors}, scoped.scale)
+            for scoped in found.scoped_terms
+        ]
+        for term, found in zip(terms, structure, strict=True)
+    }
+
+
+def _is_sparse(
+    terms: tuple[Term, ...], values: Values, count: int, allowed: bool, legacy: bool
+) -> bool:
+    """Say whether to store the matrix sparsely, and refuse one that is too large."""
+    each = {":".join(e.label for e in t): [values[e] for e in t if e in values] for t in terms}
+    widths = {name: math.prod(float(v.width) for v in own) for name, own in each.items()}
+    columns = sum(widths.values())
+    filled = sum(math.prod(float(v.filled) for v in own) for own in each.values())
+    chosen = allowed and columns * count >= SPARSE_FROM and 0 < filled <= _MOST_FILLED * columns
+    if legacy:
+        return chosen
+    if (filled if chosen else columns) * count > MOST_CELLS or columns > MOST_COLUMNS:
         raise DataError(
-            f"The design would have about {columns:,.0f} columns and {len(frame):,} rows "
-            f"({8e-9 * columns * len(frame):.1f} GB in full), most of them from "
-            f"'{max(widths, key=lambda term: widths[term])}'. The limits are {MOST_COLUMNS:,} "
+            f"The design would have about {columns:,.0f} columns and {count:,} rows "
+            f"({8e-9 * columns * count:.1f} GB in full), most of them from "
+            f"'{max(widths, key=widths.__getitem__)}'. The limits are {MOST_COLUMNS:,} "
             f"columns and {MOST_CELLS:,} stored cells. Merge levels, or make that factor a group "
             "effect."
         )
-    return bool(chosen)
-
-
-def learn_vector(expression: str, frame: pd.DataFrame) -> tuple[Encoding, np.ndarray]:
-    """Evaluate an expression that must give one number for each row."""
-    if (name := expression.strip("`")) in frame:
-        read_numbers(frame[name])
-    encoding, matrix = Encoding.learn(as_term(expression), frame)
-    if matrix.shape[1] != 1 or encoding.spec.factor_contrasts:
-        raise FormulaError(f"{expression!r} must give one number for each row.")
-    return encoding, matrix[:, 0]
+    for name, own in each.items():  # Reducing them takes time that quadruples with each.
+        if sum(value.spans_intercept for value in own) > _MOST_CROSSED:
+            raise FormulaError(
+                f"'{name}' crosses more than {_MOST_CROSSED} factors. Join them into one column, "
+                "or make their combination a group effect."
+            )
+    return chosen

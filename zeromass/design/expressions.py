@@ -1,34 +1,35 @@
-"""The expressions that a formula may hold.
+"""The expressions that a formula may hold, read and checked.
 
-formulaic would evaluate any Python. Only functions that treat each row alone, or that
-remember what they learnt from the training data, are let through: ``x - x.mean()`` would be
-recomputed on new data and give a silently different predictor.
+Only functions that treat each row alone, or that remember what they learnt from the training
+data, are let through: ``x - x.mean()`` would be recomputed on new data and give a silently
+different predictor.
 """
 
 import ast
+import keyword
+import re
+from collections.abc import Container
 from dataclasses import dataclass, field
-
-import numpy as np
-from formulaic.utils.code import sanitize_variable_names
+from functools import reduce
 
 from zeromass.errors import FormulaError, choices
 
-_ROW_BY_ROW = {
-    name: getattr(np, name)
-    for name in (
-        "abs ceil clip cos exp expm1 floor log log10 log1p log2 maximum minimum power round sign "
-        "sin sqrt square tan tanh where"
-    ).split()
-}
-_FROM_FORMULAIC = (
-    "I C center scale standardize poly bs cr cc cs Treatment Sum Helmert Diff Poly "
-    "contr.treatment contr.sum contr.helmert contr.diff contr.poly contr.SAS"
+ROW_BY_ROW = (
+    "abs ceil clip cos exp expm1 floor log log10 log1p log2 maximum minimum power round sign sin "
+    "sqrt square tan tanh where"
 ).split()
-FUNCTIONS = [*_ROW_BY_ROW, *_FROM_FORMULAIC]
-CONTEXT = _ROW_BY_ROW | {"pi": np.pi}
+BASES = "poly bs ns cr cc cs".split()
+LEARNT = ["center", "scale", "standardize", *BASES]
+CONTRASTS = (
+    "Treatment Sum Helmert Diff Poly contr.treatment contr.sum contr.helmert contr.diff "
+    "contr.poly contr.SAS"
+).split()
+FUNCTIONS = [*ROW_BY_ROW, "I", "C", *LEARNT, *CONTRASTS]
+QUOTED = r"""`[^`]*`|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 
-_BASES, _WIDEST = ("poly", "bs", "cr", "cc", "cs"), 200
-_CALLABLE = {*FUNCTIONS, *(f"np.{name}" for name in _ROW_BY_ROW)}
+_WIDEST, _DEEPEST = 200, 200
+_PIECE = re.compile(rf"{QUOTED}|(?:\w|[^\x00-\x7f\s])+|&&?|\|\|?")
+_CALLABLE = {*FUNCTIONS, *(f"np.{name}" for name in ROW_BY_ROW)}
 _OPERATORS = (
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.UAdd, ast.USub),
     *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.BitAnd, ast.BitOr, ast.Invert),
@@ -47,6 +48,144 @@ class Uses:
         """Add another expression's uses."""
         self.columns |= other.columns
         self.factors |= other.factors
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """What a term multiplies: a column, a number, or a computation on columns.
+
+    Attributes
+    ----------
+    label
+        Its name in coefficients' labels.
+    tree
+        Its syntax. A name there is a column's, whatever it holds, in backticks if it was so typed.
+    plain
+        Whether it stands in the formula as a bare name or number.
+    """
+
+    label: str
+    tree: ast.expr
+    plain: bool = False
+
+    @classmethod
+    def column(cls, name: str) -> "Expression":
+        """Return a column as it is."""
+        return cls(name, ast.Name(f"`{name}`", ast.Load()), plain=True)
+
+    @classmethod
+    def parse(cls, code: str, legacy: bool = False) -> "Expression":
+        """Read and check a computation."""
+        tree = _tree(code, legacy)
+        _inspect(tree, code, ())
+        return cls(ast.unparse(tree), tree)
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is the intercept's 1, or a number that scales a term."""
+        return self.plain and isinstance(self.tree, ast.Constant)
+
+    @property
+    def meaning(self) -> str:
+        """Text that is the same for two expressions that differ only in how they were typed."""
+        return ast.dump(self.tree).replace("`", "").replace("func=Name(id='np.", "func=Name(id='")
+
+    def uses(self, available: Container[str]) -> Uses:
+        """Return the columns that it reads."""
+        return _inspect(self.tree, self.label, available)
+
+    def calls(self, *functions: str) -> list[ast.Call]:
+        """Return its calls of these functions."""
+        nodes = ast.walk(self.tree)
+        return [n for n in nodes if isinstance(n, ast.Call) and function_name(n.func) in functions]
+
+
+def column_name(node: ast.Name) -> str:
+    """Return the column that a name stands for."""
+    return node.id.strip("`")
+
+
+def function_name(node: ast.expr) -> str:
+    """Return a function's name as the lists above have it."""
+    return ast.unparse(node).replace("`", "").removeprefix("np.")
+
+
+class _Restorer(ast.NodeTransformer):
+    """Puts back the names and operators that Python was not shown."""
+
+    def __init__(self, names: dict[str, str], quoted: set[str]) -> None:
+        self.names, self.quoted = names, quoted
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        name = self.names.get(node.id, node.id)
+        return ast.Name(f"`{name}`" if name in self.quoted else name, ast.Load())
+
+    def visit_Call(self, node: ast.Call) -> ast.Call:
+        function = node.func
+        self.generic_visit(node)
+        if function_name(function) in FUNCTIONS:  # Even if a column has its name.
+            node.func = ast.Name(ast.unparse(function), ast.Load())
+        return node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        operator = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
+        return reduce(lambda a, b: ast.BinOp(a, operator, b), map(self.visit, node.values))
+
+
+def _needs_stand_in(word: str) -> bool:
+    if word.isascii():
+        return keyword.iskeyword(word) and word not in ("True", "False", "None")
+    return word.isidentifier() or word.isalnum()  # Python rewrites such letters as the micro sign.
+
+
+def _tree(code: str, legacy: bool) -> ast.expr:
+    """Parse code in which any column's name may stand, and & and | bind as loosely as in R."""
+    names: dict[str, str] = {}
+    quoted: set[str] = set()
+    prefix = "_" * (1 + max(map(len, re.findall("_+", code)), default=0))
+
+    def stand_in(match: re.Match) -> str:
+        piece = match[0]
+        if piece[0] in "&|":
+            return piece if legacy else " and " if piece[0] == "&" else " or "
+        if piece[0] == "`":
+            quoted.add(piece := piece[1:-1])
+        elif not _needs_stand_in(piece):
+            return piece
+        names[alias := f"{prefix}{len(names)}"] = piece
+        return f" {alias} "
+
+    try:
+        tree = ast.parse(_PIECE.sub(stand_in, code).strip(), mode="eval").body
+        if legacy or _depth(tree) <= _DEEPEST:
+            return _Restorer(names, quoted).visit(tree)
+    except (SyntaxError, ValueError) as error:
+        logical = {"and", "or", "not"} & set(names.values())
+        hint = " Write &, | and ~ for and, or and not." if logical else ""
+        reason = getattr(error, "msg", error)
+        raise FormulaError(f"{brief(code)} is not a valid expression: {reason}.{hint}") from None
+    except (RecursionError, MemoryError):
+        pass
+    raise FormulaError(
+        f"{brief(code)} is more than {_DEEPEST} operations deep. Compute it as a column."
+    )
+
+
+def brief(text: str) -> str:
+    """Quote a formula, or its start if it is long."""
+    return repr(text if len(text) <= 200 else f"{text[:200]}...")
+
+
+def _depth(tree: ast.expr) -> int:
+    deepest = 0
+    waiting: list[tuple[ast.AST, int]] = [(tree, 0)]
+    while waiting:
+        node, depth = waiting.pop()
+        deepest = max(deepest, depth)
+        depth += len(node.values) - 1 if isinstance(node, ast.BoolOp) else 1
+        children = ast.iter_child_nodes(node)
+        waiting += [(child, depth) for child in children if not isinstance(child, ast.Load)]
+    return deepest
 
 
 def _could_be_huge(node: ast.BinOp) -> bool:
@@ -70,7 +209,7 @@ def _is_modest(call: ast.Call, position: int) -> bool:
     named = [(None, argument) for argument in call.args] + [(k.arg, k.value) for k in call.keywords]
     name, value = named[position]
     if name not in ("df", "degree") and (name is not None or position != 1):
-        return True
+        return len(getattr(value, "elts", ())) <= _WIDEST
     return (
         isinstance(value, ast.Constant)
         and isinstance(value.value, int | None)
@@ -78,54 +217,49 @@ def _is_modest(call: ast.Call, position: int) -> bool:
     )
 
 
-def inspect_expression(code: str, available: set[str]) -> Uses:
+def _inspect(tree: ast.expr, code: str, available: Container[str]) -> Uses:
     """Check an expression, and return the columns that it reads."""
-    aliases: dict[str, str] = {}
-    try:
-        tree = ast.parse(sanitize_variable_names(code, {}, aliases), mode="eval")
-    except (SyntaxError, ValueError, IndexError, RecursionError) as error:
-        raise FormulaError(f"{code!r} is not a valid expression: {error}.") from None
-    uses = Uses()
+    uses, shown = Uses(), brief(code)
 
     def visit(node: ast.AST) -> None:
         if isinstance(node, ast.Name):
             if node.id != "pi" or "pi" in available:
-                uses.columns[aliases.get(node.id, node.id)] = None
+                uses.columns[column_name(node)] = None
         elif isinstance(node, ast.Call):
-            function = ast.unparse(node.func)
-            if function in ("factor", "as.factor"):
-                raise FormulaError(f"In {code!r}, write C(...) to make a column a factor.")
+            function = ast.unparse(node.func).replace("`", "")
+            if function.rpartition(".")[2] == "factor":
+                raise FormulaError(f"In {shown}, write C(...) to make a column a factor.")
             if function not in _CALLABLE:
                 raise FormulaError(
-                    f"{code!r} calls {function}(), which formulas don't allow. Compute it as a "
+                    f"{shown} calls {function}(), which formulas don't allow. Compute it as a "
                     f"column of the data instead. {choices(function, FUNCTIONS, 60)}"
                 )
             arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
-            if function == "C" and arguments and isinstance(arguments[0], ast.Name):
-                uses.factors.add(aliases.get(arguments[0].id, arguments[0].id))
+            if function == "C" and arguments:
+                if isinstance(arguments[0], ast.Name):
+                    uses.factors.add(column_name(arguments[0]))
                 # A contrast may be named without being called: C(x, Sum).
-                arguments[1:] = [a for a in arguments[1:] if ast.unparse(a) not in _CALLABLE]
-            if function in _BASES and not all(
-                _is_modest(node, k) for k in range(1, len(arguments))
-            ):
+                arguments[1:] = [a for a in arguments[1:] if function_name(a) not in CONTRASTS]
+            if function in BASES and not all(_is_modest(node, k) for k in range(1, len(arguments))):
                 raise FormulaError(
-                    f"In {code!r}, the degree and df must be numbers up to {_WIDEST}."
+                    f"In {shown}, the degree, df and count of knots must be numbers up to "
+                    f"{_WIDEST}."
                 )
             for argument in arguments:
                 visit(argument)
         elif isinstance(node, ast.BinOp) and _could_be_huge(node):
-            raise FormulaError(f"In {code!r}, write out the value of {ast.unparse(node)}.")
+            raise FormulaError(f"In {shown}, write out the value of {ast.unparse(node)}.")
         elif isinstance(node, _CONTAINERS + _OPERATORS):
             for child in ast.iter_child_nodes(node):
                 visit(child)
         elif isinstance(node, ast.BitXor):
-            raise FormulaError(f"In {code!r}, ^ is not a power. Write ** instead.")
+            raise FormulaError(f"In {shown}, ^ is not a power. Write ** instead.")
         elif ast.unparse(node) != "np.pi":
             raise FormulaError(
-                f"{code!r} holds more than arithmetic, comparisons and functions of columns. "
+                f"{shown} holds more than arithmetic, comparisons and functions of columns. "
                 "Compute it as a column of the data, or if it holds a column's name, put that "
                 "name in backticks."
             )
 
-    visit(tree.body)
+    visit(tree)
     return uses

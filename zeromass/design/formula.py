@@ -1,19 +1,16 @@
 """Split a formula into its response, offsets, group terms, smooths and the terms for formulaic."""
 
-import math
 import re
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-import formulaic
-from formulaic.errors import FormulaicError
-from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import Factor, Term, Token
+from formulaic.parser.types import Token
 
-from zeromass.design.expressions import Uses, inspect_expression
+from zeromass.design.expressions import Expression, Uses, brief
+from zeromass.design.terms import MOST_TERMS, POWERS, parse_terms, tokens_of, too_many_terms
 from zeromass.errors import FormulaError
 
-_DEFAULT_KNOTS = 10
+_DEFAULT_KNOTS, _MOST_SPECIAL = 10, 1000
 
 
 @dataclass(frozen=True)
@@ -76,96 +73,66 @@ class RightSide:
     def linear(self) -> str:
         """The fixed terms, with the straight line of each smooth."""
         lines = [smooth.expression for smooth in self.smooths]
-        return " + ".join([self.fixed, *(x if len(_tokens(x)) == 1 else f"I({x})" for x in lines)])
+        return " + ".join([self.fixed, *(x if _is_one_token(x) else f"I({x})" for x in lines)])
 
     def without_offsets(self) -> "RightSide":
         """Return the same terms with no offset."""
         return replace(self, offsets=())
 
-    def uses(self, available: set[str]) -> Uses:
+    def without_repeats(self, legacy: bool = False) -> "RightSide":
+        """Return each offset, smooth and group term once, however it was typed, as in R."""
+        if legacy:  # Format 1 kept every offset, and the last smooth of each name.
+            last = {smooth.name: smooth for smooth in self.smooths}.values()
+            return replace(self, groups=tuple(dict.fromkeys(self.groups)), smooths=tuple(last))
+        offsets, smooths = dict[str, str](), dict[str, SmoothTerm]()
+        groups: dict[object, GroupTerm] = {}
+        for offset in self.offsets:
+            offsets.setdefault(Expression.parse(offset).meaning, offset)
+        for smooth in self.smooths:
+            first = smooths.setdefault(Expression.parse(smooth.expression).meaning, smooth)
+            if first.knots != smooth.knots:
+                raise FormulaError(f"{first} and {smooth} are two smooths of one thing. Keep one.")
+        for term in self.groups:
+            key = "".join(term.terms.split()), frozenset(term.columns), term.correlated, term.tie
+            groups.setdefault(key, term)
+        return RightSide(self.fixed, *(tuple(d.values()) for d in (offsets, groups, smooths)))
+
+    def uses(self, available: set[str], legacy: bool = False) -> Uses:
         """Check every expression, and return the columns that they read."""
+        terms = [*parse_terms(self.linear, legacy)]
+        terms += [(Expression.parse(offset, legacy),) for offset in self.offsets]
+        for group in self.groups:
+            terms += parse_terms(group.terms, legacy)
+            if len(terms) > MOST_TERMS:
+                raise too_many_terms(str(self))
         uses = Uses()
-        for text in (
-            self.linear,
-            *map(as_term, self.offsets),
-            *(term.terms for term in self.groups),
-        ):
-            uses.update(formula_uses(text, available))
+        for expression in dict.fromkeys(expression for term in terms for expression in term):
+            uses.update(expression.uses(available))
         return uses
 
 
-def as_term(expression: str) -> str:
-    """Return a formula whose only column is this expression."""
-    return f"0 + {{{expression}}}"
-
-
-def parse_terms(text: str) -> formulaic.SimpleFormula:
-    """Return formulaic's reading of a right-hand side."""
-    tokens = _tokens(text)
-    if any(token.token.strip("+-") == "." for token in tokens):
-        raise FormulaError(f"In {text!r}, a dot can't stand for all other columns. Name them.")
-    for operator, power in pairwise(tokens):  # formulaic tries every product, one by one.
-        raised = operator.token in ("**", "^") and power.token.isdecimal()
-        if raised and int(power.token[:9]) * math.log(len(tokens) / 2) > math.log(1e6):
-            raise FormulaError(
-                f"In {text!r}, {operator.token}{power.token} asks for too many interactions. For "
-                "a power of a number, write I(x**2)."
-            )
+def _is_one_token(code: str) -> bool:
     try:
-        terms = formulaic.Formula(text)
-    except Exception as error:  # Its parser also lets Python's own errors through.
-        raise _unreadable(text, error) from None
-    if not isinstance(terms, formulaic.SimpleFormula):
-        raise FormulaError(f"{text!r} has several parts. Give each part as its own argument.")
-    return terms
+        return len(tokens_of(code)) == 1
+    except FormulaError:  # As x % 7 is, outside a call.
+        return False
 
 
 def refuse_bare_powers(formula: RightSide) -> None:
     """Refuse ``x^2``, which crosses x with itself and so would silently be x alone."""
     for text in (formula.fixed, *(term.terms for term in formula.groups)):
-        for base, operator in pairwise(_tokens(text)):
-            if operator.token in ("**", "^") and base.kind is not Token.Kind.CONTEXT:
+        for base, operator in pairwise(tokens_of(text)):
+            if operator.token in POWERS and base.kind is not Token.Kind.CONTEXT:
                 raise FormulaError(
-                    f"In {text!r}, {operator.token} crosses {base.token} with itself, which adds "
-                    f"nothing. For its square, write I({base.token}**2)."
+                    f"In {brief(text)}, {operator.token} crosses {base.token} with itself, which "
+                    f"adds nothing. For its square, write I({base.token}**2)."
                 )
-
-
-def term_uses(term: Term, available: set[str]) -> Uses:
-    """Return the columns that one term reads."""
-    uses = Uses()
-    for factor in term.factors:
-        if factor.eval_method is Factor.EvalMethod.LOOKUP:
-            uses.columns[factor.expr] = None
-        elif factor.eval_method is Factor.EvalMethod.PYTHON:
-            uses.update(inspect_expression(factor.expr, available))
-    return uses
-
-
-def formula_uses(text: str, available: set[str]) -> Uses:
-    """Return the columns that a right-hand side in formulaic's syntax reads."""
-    uses = Uses()
-    for term in parse_terms(text):
-        uses.update(term_uses(term, available))
-    return uses
-
-
-def _unreadable(text: str, error: Exception) -> FormulaError:
-    reason = str(error).partition("\n")[0]
-    return FormulaError(f"The formula {text!r} can't be read. {reason}")
-
-
-def _tokens(text: str) -> list[Token]:
-    try:
-        return list(tokenize(text))
-    except FormulaicError as error:
-        raise _unreadable(text, error) from None
 
 
 def _split(text: str, separators: str) -> list[tuple[str, str]]:
     """Cut at separators outside brackets and quotes. Each piece comes with the one before it."""
     cuts, depth = [], 0
-    for token in _tokens(text):
+    for token in tokens_of(text):
         if token.kind is Token.Kind.CONTEXT:
             depth += 1 if token.token in "([" else -1
         elif token.kind is Token.Kind.OPERATOR and depth == 0:
@@ -193,10 +160,10 @@ def _group_terms(piece: str) -> list[GroupTerm]:
         )
     tie = sides[1] if len(sides) == 3 else None
     terms = []
-    for term in parse_terms(f"0 + {sides[-1]}"):  # formulaic expands a/b to a and a:b.
-        if any(factor.eval_method is not Factor.EvalMethod.LOOKUP for factor in term.factors):
+    for term in parse_terms(f"0 + {sides[-1]}"):  # This expands a/b to a and a:b.
+        if any(factor.is_number or not factor.plain for factor in term):
             raise FormulaError(f"In {piece!r}, groups must be columns, such as g, a:b or a/b.")
-        columns = tuple(factor.expr for factor in term.factors)
+        columns = tuple(factor.label for factor in term)
         terms.append(GroupTerm(sides[0], columns, correlated=tie != "", tie=tie or None))
     if not terms:
         raise FormulaError(f"{piece!r} names no grouping column.")
@@ -204,9 +171,10 @@ def _group_terms(piece: str) -> list[GroupTerm]:
 
 
 def _smooth_term(arguments: str) -> SmoothTerm:
-    expression, *options = (piece for _, piece in _split(arguments, ","))
-    knots = re.fullmatch(r"k\s*=\s*(\d{1,3})", options[0]) if len(options) == 1 else None
-    if not expression or (options and not (knots and int(knots[1]) >= 3)):
+    knots = re.search(r",\s*k\s*=\s*(\d{1,3})$", arguments)
+    expression = arguments[: knots.start()].strip() if knots else arguments
+    several = "," in expression and len(_split(expression, ",")) > 1
+    if not expression or several or (knots and int(knots[1]) < 3):
         raise FormulaError(
             f"s({arguments}) can't be read. A smooth takes one variable and, if you like, from 3 "
             "to 999 knots: s(x) or s(x, k=20)."
@@ -217,27 +185,32 @@ def _smooth_term(arguments: str) -> SmoothTerm:
 def _right_side(text: str) -> RightSide:
     if not text:
         raise FormulaError("A formula has nothing after its ~. Write ~ 1 for an intercept alone.")
-    fixed, offsets, groups, smooths = "", [], [], {}
-    for sign, piece in _split(text, "+-"):
-        tokens = _tokens(piece)
+    fixed, offsets, groups, smooths = "", [], [], []
+    if len(pieces := _split(text, "+-")) > MOST_TERMS:
+        raise too_many_terms(text)
+    for sign, piece in pieces:
+        tokens = tokens_of(piece)
         grouped = any(token.kind is Token.Kind.OPERATOR and "|" in token.token for token in tokens)
         special = any(_call_of(t, name) is not None for t in tokens for name in ("offset", "s"))
         if not grouped and not special:
             fixed += f" {sign} {piece}" if fixed or sign == "-" else piece
         elif sign == "-" or (special and len(tokens) > 1):
             raise FormulaError(
-                f"In {text!r}, each offset, smooth and group term must be added as a term of its "
-                "own. Put an offset's sign or factor inside it, as in offset(-log(t))."
+                f"In {brief(text)}, each offset, smooth and group term must be added as a term "
+                "of its own. Put an offset's sign or factor inside it, as in offset(-log(t))."
             )
         elif grouped:
             groups += _group_terms(piece)
         elif (offset := _call_of(tokens[0], "offset")) is not None:
             offsets.append(offset)
         else:
-            smooth = _smooth_term(str(_call_of(tokens[0], "s")))
-            smooths[smooth.name] = smooth
-    unique = tuple(dict.fromkeys(groups))
-    return RightSide(fixed.strip() or "1", tuple(offsets), unique, tuple(smooths.values()))
+            smooths.append(_smooth_term(str(_call_of(tokens[0], "s"))))
+        if len(offsets) + len(groups) + len(smooths) > _MOST_SPECIAL:
+            raise FormulaError(
+                f"{brief(text)} has more than {_MOST_SPECIAL:,} group terms, smooths and offsets. "
+                "Keep those that matter."
+            )
+    return RightSide(fixed.strip() or "1", tuple(offsets), tuple(groups), tuple(smooths))
 
 
 def _sides(argument: str, formula: str, example: str) -> list[str]:
@@ -249,10 +222,10 @@ def _sides(argument: str, formula: str, example: str) -> list[str]:
 def parse_model(formula: str) -> tuple[str, RightSide]:
     """Return the response's expression and the mean's terms."""
     sides = _sides("formula", formula, "y ~ x")
-    if len(sides) != 2 or len(_tokens(sides[0])) != 1:
+    if len(sides) != 2 or len(tokens_of(sides[0])) != 1:
         raise FormulaError(
-            f"{formula!r} needs one response, one ~ and then the terms, as in 'y ~ x'. Put a name "
-            "with spaces in backticks, and arithmetic in I()."
+            f"{brief(formula)} needs one response, one ~ and then the terms, as in 'y ~ x'. Put "
+            "a name with spaces in backticks, and arithmetic in I()."
         )
     return sides[0], _right_side(sides[1])
 

@@ -31,3 +31,34 @@ def vectors_of(matrix: Matrix) -> Iterator[np.ndarray]:
 def block_diag(*matrices: np.ndarray) -> np.ndarray:
     """Return a block-diagonal array. SciPy's dense version spends a second importing any JAX."""
     return sparse.block_diag([sparse.coo_array(matrix) for matrix in matrices]).toarray()
+
+
+def row_products(first: Matrix, second: Matrix) -> Matrix:
+    """Return each column of one times each of the other, with the first's changing fastest."""
+    shape = first.shape[0], first.shape[1] * second.shape[1]
+    if not sparse.issparse(first):
+        return (second[:, :, None] * first[:, None, :]).reshape(shape)
+    own = np.diff(first.indptr).astype(np.intp)
+    counts = own * np.diff(second.indptr)
+    starts, rows = np.append(0, np.cumsum(counts)), np.repeat(np.arange(shape[0]), counts)
+    slow, fast = np.divmod(np.arange(len(rows)) - starts[rows], own[rows])
+    i, j = first.indptr[rows] + fast, second.indptr[rows] + slow
+    columns = first.indices[i] + first.shape[1] * second.indices[j]
+    return sparse.csr_array((first.data[i] * second.data[j], columns, starts), shape)
+
+
+def dependent_columns(gram: np.ndarray, least: np.ndarray) -> Iterator[int]:
+    """Yield, in order, the columns that are combinations of earlier ones.
+
+    That is where the sum of squares that the earlier ones leave is not above ``least``.
+    """
+    factor, kept = np.zeros_like(gram), 0
+    for column in range(len(gram)):  # Cholesky's steps, passing over those columns.
+        own = factor[column, :kept]
+        pivot = gram[column, column] - own @ own
+        if not pivot > least[column]:
+            yield column
+            continue
+        left = gram[column, column:] - factor[column:, :kept] @ own
+        factor[column:, kept] = left / np.sqrt(pivot)
+        kept += 1

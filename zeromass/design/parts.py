@@ -1,17 +1,21 @@
 """One linear predictor: its columns, offsets, group terms and smooths."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from zeromass.design.encoding import Encoding, learn_vector
+from zeromass.design.encoding import Encoding
 from zeromass.design.formula import GroupTerm, RightSide
 from zeromass.design.matrices import Matrix
+from zeromass.design.offsets import Offset
 from zeromass.design.rows import PartRows
 from zeromass.design.scaling import Scaling
 from zeromass.design.smooths import Smooth
 from zeromass.errors import FormulaError
+
+_MOST_CORRELATED = 100
 
 
 @dataclass(frozen=True)
@@ -29,33 +33,38 @@ class Part:
 
     fixed: Encoding
     scaling: Scaling
-    offsets: tuple[Encoding, ...]
+    offsets: tuple[Offset, ...]
     varying: tuple[Varying, ...]
     smooths: tuple[Smooth, ...]
 
     @classmethod
     def learn(
-        cls, formula: RightSide, frame: pd.DataFrame, weights: np.ndarray
+        cls, formula: RightSide, frame: pd.DataFrame, weights: np.ndarray, legacy: int = False
     ) -> tuple["Part", PartRows]:
         """Return the part and its training rows."""
-        fixed, matrix = Encoding.learn(formula.linear, frame, may_be_sparse=True)
+        fixed, matrix = Encoding.learn(formula.linear, frame, may_be_sparse=True, legacy=legacy)
         varying = []
         for term in formula.groups:
-            encoding, columns = Encoding.learn(term.terms, frame)
+            encoding, columns = Encoding.learn(term.terms, frame, legacy=legacy)
             if not encoding.labels:
                 raise FormulaError(f"{term} has nothing that varies. Write (1 | {term.group}).")
+            if term.correlated and len(encoding.labels) > _MOST_CORRELATED and not legacy:
+                raise FormulaError(
+                    f"A group term of {term.group!r} has {len(encoding.labels):,} correlated "
+                    f"effects, and {_MOST_CORRELATED} is the most. Write || for independent ones."
+                )
             varying.append(
                 Varying(term, encoding, Scaling.learn(encoding, columns, frame, weights))
             )
         part = cls(
             fixed,
             Scaling.learn(fixed, matrix, frame, weights),
-            tuple(learn_vector(offset, frame)[0] for offset in formula.offsets),
+            tuple(Offset.learn(offset, frame, bool(legacy)) for offset in formula.offsets),
             tuple(varying),
-            tuple(Smooth.learn(term, frame, weights) for term in formula.smooths),
+            tuple(Smooth.learn(term, frame, weights, bool(legacy)) for term in formula.smooths),
         )
         for group, labels in part.varying_labels.items():
-            if twice := [label for label in labels if labels.count(label) > 1]:
+            if twice := [label for label, count in Counter(labels).items() if count > 1]:
                 raise FormulaError(
                     f"In '{formula}', {twice[0]} varies by {group} twice. A group term has an "
                     f"intercept unless it starts with 0, as in (0 + x | {group})."
@@ -78,11 +87,17 @@ class Part:
     @property
     def is_constant(self) -> bool:
         """Whether it is an intercept and nothing else."""
-        return self.labels == ["Intercept"] and not (self.offsets or self.varying or self.smooths)
+        level = self.labels == ["Intercept"] and bool(self.scaling.intercepts[0])
+        return level and not (self.offsets or self.varying or self.smooths)
+
+    @property
+    def encodings(self) -> list[Encoding]:
+        """Those of its fixed columns and of its group terms."""
+        return [self.fixed, *(varying.encoding for varying in self.varying)]
 
     def encode(self, frame: pd.DataFrame, matrix: Matrix | None = None) -> PartRows:
         """Return the columns for some rows. ``matrix`` is the fixed ones, if already known."""
-        offsets = [offset.encode(frame)[:, 0] for offset in self.offsets]
+        offsets = [offset.vector.encode(frame) for offset in self.offsets]
         return PartRows(
             self.fixed.encode(frame) if matrix is None else matrix,
             np.sum(offsets, axis=0) if offsets else None,

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.interpolate import CubicSpline, make_interp_spline
 
-from zeromass.design.encoding import Encoding, learn_vector
+from zeromass.design.bases import continued_straight
+from zeromass.design.evaluation import Vector
 from zeromass.design.formula import SmoothTerm
 from zeromass.errors import DataError
 
@@ -22,15 +23,17 @@ class Smooth:
     """
 
     name: str
-    argument: Encoding
+    argument: Vector
     origin: float
     span: float
     curves: CubicSpline
 
     @classmethod
-    def learn(cls, term: SmoothTerm, frame: pd.DataFrame, weights: np.ndarray) -> "Smooth":
+    def learn(
+        cls, term: SmoothTerm, frame: pd.DataFrame, weights: np.ndarray, legacy: bool
+    ) -> "Smooth":
         """Place the knots and build the basis."""
-        argument, values = learn_vector(term.expression, frame)
+        argument, values = Vector.learn(term.expression, frame, legacy)
         distinct = np.unique(values)
         if len(distinct) < _FEWEST_KNOTS:
             raise DataError(
@@ -63,6 +66,5 @@ class Smooth:
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the basis. Beyond the training data it continues in a straight line."""
-        x = (self.argument.encode(frame)[:, 0] - self.origin) / self.span
-        inside = np.clip(x, 0, 1)
-        return self.curves(inside) + (x - inside)[:, None] * self.curves(inside, 1)
+        x = (self.argument.encode(frame) - self.origin) / self.span
+        return continued_straight(self.curves, x, 0, 1)

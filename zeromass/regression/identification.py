@@ -38,6 +38,14 @@ def check_identified(likelihood: Likelihood, design: Design, rows: Rows) -> None
     """Refuse parameters that enter the likelihood only through others."""
     family, state = likelihood.family, likelihood.state
 
+    coefficients = any(part.labels for part in design.parts.values())
+    if not (coefficients or design.blocks or family.extra_priors()):
+        raise ModelError(
+            f"Nothing is free to estimate: '~ {design.roles.formulas['mean']}' has no coefficient, "
+            f"and this {family.name} model has no other parameter. Keep the intercept, or add a "
+            "term."
+        )
+
     def all_single(group: str) -> bool:
         return bool(np.bincount(rows.codes[group], rows.repeats).max() == 1)
 
