@@ -1,14 +1,16 @@
 import contextlib
 
+import formulaic
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import zeromass as zm
 from zeromass.design.formula import parse_model
+from zeromass.design.terms import parse_terms
 
 
 @pytest.mark.parametrize(
@@ -52,6 +54,17 @@ def test_splitting(formula, expected):
         ("y ~ .", "Name them"),
         ("y ~ factor(g)", r"write C\("),
         ("y ~ (x", "can't be read"),
+        ("y ~ x t", "between `x` and `t`"),
+        ("y ~ x + 2", "number can't be a term"),
+        ("y ~ I(x > 0 and t > 1)", "Write &, . and ~"),
+        ("y ~ s(x) + s( x , k=5)", "two smooths of one thing"),
+        ("y ~ maximum(x, 0, t)", "takes 2 arguments"),
+        ("y ~ log(t, 10)", "takes 1 argument"),
+        ("y ~ log(x, where=x > 0)", "takes 1 argument"),
+        ("y ~ scale(x, center=t)", "Only the first argument"),
+        ("y ~ I(f * 2)", "arithmetic on text"),
+        ("y ~ ns(x)", "either df"),
+        ("y ~ C(f, Treatment('z'))", "not among"),
     ],
 )
 def test_refusals(frame, formula, message):
@@ -85,6 +98,59 @@ def test_what_people_write_is_encoded_the_same_for_one_new_row(frame, terms):
     spec = zm.Model(f"y ~ {terms}", frame)._spec
     alone = spec.design.encode(frame.iloc[[17]])[0]
     assert_allclose([*alone.columns("mean")], [*spec.rows.take([17]).columns("mean")], atol=1e-12)
+
+
+NAMES = [f"x{k}" for k in range(20_000)]
+SUMS = [f"({' + '.join(NAMES[k : k + 5])})" for k in range(0, 60, 5)]
+TOO_LARGE = {
+    "25 crossed": " * ".join(NAMES[:25]),
+    "20,000 terms": " + ".join(NAMES),
+    "in brackets": f"({' + '.join(NAMES[:6000])})",
+    "a power": f"({' + '.join(NAMES[:25])})**25",
+    "sums crossed": ":".join(SUMS),
+    "nested": " / ".join(NAMES[:4000]),
+    "repeated": " + ".join([f"({' * '.join(NAMES[:12])})"] * 100),
+    "varying": f"({' * '.join(NAMES[:25])} | g)",
+    "correlated": f"({' * '.join(NAMES[:7])} | g)",
+    "groupings": f"(1 | {' * '.join(NAMES[:12])})",
+    "brackets": "(" * 5000 + "x" + ")" * 5000,
+    "calls": "log(" * 5000 + "x" + ")" * 5000,
+    "a long sum": f"I({' + '.join(NAMES[:1000])})",
+}
+
+
+@pytest.mark.parametrize("name", TOO_LARGE)
+def test_too_large_a_formula_is_refused_before_the_data_are_read(frame, name):
+    with pytest.raises(zm.FormulaError, match=r"too many|more than|is the most") as caught:
+        zm.Model(f"y ~ {TOO_LARGE[name]}", frame)
+    assert len(str(caught.value)) < 500
+
+
+def test_the_limit_on_terms_is_the_stated_one():
+    assert len(parse_terms(f"({' + '.join(NAMES[:99])})**2 + {' + '.join(NAMES[99:148])}")) == 5000
+    with pytest.raises(zm.FormulaError, match="5,000 terms"):
+        parse_terms(f"({' + '.join(NAMES[:99])})**2 + {' + '.join(NAMES[99:149])}")
+
+
+def join(left, operator, right):
+    return f"({left} {operator} {right})"
+
+
+OPERATORS = st.sampled_from(["+", "+", "-", "*", ":", "/", "%in%"])
+TERMS = st.recursive(
+    st.sampled_from(["a", "b", "c", "d", "log(a)", "`e f`"]),
+    lambda inner: st.builds(join, inner, OPERATORS, inner) | inner.map("({})**2".format),
+    max_leaves=7,
+)
+
+
+@given(st.sampled_from(["", "0 + ", "-1 + "]), TERMS)
+def test_terms_expand_as_formulaic_expands_them(start, text):
+    try:
+        expected = [[f.expr for f in term.factors] for term in formulaic.Formula(start + text)]
+    except TypeError:  # It can't nest within nothing, as in (a - a) / b.
+        reject()
+    assert [[e.label for e in term] for term in parse_terms(start + text)] == expected
 
 
 def test_a_smooth_has_no_line_in_it_and_continues_straight(frame):

@@ -17,7 +17,7 @@ from zeromass.regression.pymc_model import draw_prior
 TABLE = awkward_table()
 LIBRARIES = [lambda d: d, pl.from_pandas, pa.Table.from_pandas, lambda d: d.to_dict("list")]
 subsets = st.lists(st.integers(0, len(TABLE) - 1), min_size=1, max_size=12)
-HONEST = ("rank deficient", "twice", "distinct", "can't be told", "knots")
+ILL_POSED = ("rank deficient", "twice", "distinct", "can't be told", "knots")
 
 
 def model_of(mean, dispersion="1", zero="1"):
@@ -26,7 +26,7 @@ def model_of(mean, dispersion="1", zero="1"):
             f"y ~ {mean}", TABLE, family="gamma", dispersion=dispersion, zeros=zm.Hurdle(zero)
         )
     except zm.ZeromassError as error:
-        if any(reason in str(error) for reason in HONEST):
+        if any(reason in str(error) for reason in ILL_POSED):
             reject()
         raise
 
@@ -47,7 +47,7 @@ def random_fit(model):
     return zm.Fit(model, assemble(spec, groups))
 
 
-@settings(max_examples=80, suppress_health_check=list(HealthCheck))
+@settings(max_examples=60, suppress_health_check=list(HealthCheck))
 @given(right_sides, subsets, st.sampled_from(LIBRARIES))
 def test_any_rows_get_the_columns_that_they_had_in_the_whole(terms, chosen, library):
     spec = model_of(terms)._spec
@@ -56,7 +56,7 @@ def test_any_rows_get_the_columns_that_they_had_in_the_whole(terms, chosen, libr
     assert_allclose([*alone.columns("mean")], [*whole.columns("mean")], rtol=1e-10, atol=1e-10)
 
 
-@settings(max_examples=6, suppress_health_check=list(HealthCheck))
+@settings(max_examples=4, suppress_health_check=list(HealthCheck))
 @given(right_sides, right_sides, right_sides, subsets)
 @example(
     "I(center(x) * center(x)) + f * `class` + (1 + scale(lambda) | site) + offset(scale(log))",

@@ -103,19 +103,23 @@ def empty_cells(
             continue
         family = [other for other in spans if members[other] <= members[term]]
         done.update(family)
-        generic = _generic_rows({e: values[e] for e in members[term]}, discrete, first)
         optional = {c for t in family if len(members[t] & discrete) > 1 for c in spans[t]}
         columns = np.array([column for other in family for column in spans[other]], int)
+        generic = _generic_rows(
+            {e: values[e] for e in members[term]}, discrete, first, len(columns)
+        )
         if own := optional & set(columns[_dependent(build(family, generic))].tolist()):
             redundant |= own
             found.append(SeenCells(factors, pd.MultiIndex.from_arrays([k[first] for k in keys])))
     return sorted(redundant), found
 
 
-def _generic_rows(values: Values, discrete: set[Expression], first: np.ndarray) -> Values:
+def _generic_rows(
+    values: Values, discrete: set[Expression], first: np.ndarray, width: int
+) -> Values:
     """Return rows for each cell in which other numbers are unrelated, so only cells can alias."""
     others = [e for e in values if e not in discrete]
-    copies = math.prod(values[e].width + 1 for e in others) + 2 * len(others)
+    copies = min(math.prod(values[e].width + 1 for e in others), width) + 2 * len(others)
     generic = {e: value.take(np.repeat(first, copies)) for e, value in values.items()}
     rng = np.random.default_rng(0)
     for expression in sorted(generic, key=lambda e: e.label):

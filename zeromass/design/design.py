@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from zeromass.design.cells import EmptyCellError
-from zeromass.design.effects import EffectBlock, effect_blocks
+from zeromass.design.effects import EffectBlock, effect_blocks, refuse_namesakes
 from zeromass.design.evaluation import Vector
 from zeromass.design.expressions import Expression, Uses
 from zeromass.design.format_1 import count_orders
@@ -117,8 +117,10 @@ class Design:
         roles = replace(roles, formulas=once)
         for formula in roles.formulas.values():
             predictors.update(formula.uses(available, roles.legacy))
-            if not roles.legacy:
+        if not roles.legacy:
+            for formula in roles.formulas.values():
                 refuse_bare_powers(formula)
+            refuse_namesakes(roles.formulas.values())
         groups = {t.group: t.columns for formula in roles.formulas.values() for t in formula.groups}
         if roles.state_group is not None:
             groups[roles.state_group] = group_columns(roles.state_group, frame)
@@ -154,7 +156,7 @@ class Design:
     def encode(self, frame: pd.DataFrame) -> tuple[Rows, np.ndarray]:
         """Return the rows of a frame to predict, and the positions of those with no exposure."""
         present = {k: g for k, g in self.groupings.items() if g.is_in(frame)}
-        count, needed = len(frame), [column.name for column in self.columns]
+        needed = [column.name for column in self.columns]
         needed += [name for grouping in present.values() for name in grouping.columns]
         if self.roles.exposure is not None:
             role = "A prediction is a total over an exposure (1 gives a rate), so it"
@@ -163,7 +165,7 @@ class Design:
         needed += [name for name in self.roles.recording_columns if name in frame]
         position = complete_rows(frame, needed, self.roles.drop_missing)
         exposed = _exposure(frame.iloc[position], self.roles.exposure) > 0
-        frame = frame.iloc[position[exposed]]
+        count, frame = len(frame), frame.iloc[position[exposed]]
         if len(frame) == 0:
             return Rows(position[exposed], np.ones(0)), position
         clean = _read(self.columns, frame)

@@ -1,14 +1,16 @@
 """Which group effects are drawn together, and what their posterior variables are called."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
+from zeromass.design.formula import RightSide
 from zeromass.design.groups import Grouping
 from zeromass.design.matrices import block_diag
 from zeromass.design.parts import Part, Varying
+from zeromass.errors import FormulaError
 
 _RESERVED = ("row", "chain", "draw")
 
@@ -17,6 +19,18 @@ def variable_name(text: str) -> str:
     """Return a name that a DataTree accepts for a column or an expression."""
     name = text.replace("/", "_over_")
     return f"{name}_" if name in _RESERVED else name
+
+
+def refuse_namesakes(formulas: Collection[RightSide]) -> None:
+    """Refuse two groupings or smooths that would have one name, as a:b and `a:b` would."""
+    groups = [(term.group, term.columns) for formula in formulas for term in formula.groups]
+    for formula in formulas:
+        meanings: dict[str, object] = {}
+        for name, meaning in (*groups, *((s.name, s.expression) for s in formula.smooths)):
+            if meanings.setdefault(variable_name(name), meaning) != meaning:
+                raise FormulaError(
+                    f"Two different groupings or smooths would be named {name!r}. Rename a column."
+                )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Columns of a design matrix, learnt from the training data and frozen for new data."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -125,7 +126,9 @@ class Encoding:
         if not columns:
             return self
         kept = np.delete(np.arange(len(self.labels)), columns)
-        sizes = (np.ptp(np.searchsorted(kept, [s.start, s.stop])) for s in self.spans.values())
+        sizes = (
+            bisect_left(kept, s.stop) - bisect_left(kept, s.start) for s in self.spans.values()
+        )
         labels = [self.labels[column] for column in kept]
         return replace(self, labels=labels, spans=_spans(self.spans, sizes), kept=kept)
 

@@ -84,7 +84,7 @@ class Evaluator:
             if len(node.args) != 1 or node.keywords:
                 raise ValueError("I() takes one argument.")
             node = node.args[0]
-        arguments, keywords = [], dict[str, Any]()
+        arguments, keywords = list[Any](), dict[str, Any]()
         declared = isinstance(node, ast.Call) and function_name(node.func) == "C"
         if isinstance(node, ast.Call) and declared:
             node, arguments, keywords = self._split(node, frame)
@@ -116,8 +116,8 @@ class Evaluator:
     def _value(self, node: ast.expr, frame: pd.DataFrame) -> Any:
         if isinstance(node, ast.Constant):
             return node.value
-        if isinstance(node, ast.Name) and column_name(node) in frame:
-            return frame[column_name(node)].reset_index(drop=True)
+        if isinstance(node, ast.Name) and (name := column_name(node, frame)) in frame:
+            return frame[name].reset_index(drop=True)
         if isinstance(node, ast.List | ast.Tuple):
             return [self._value(item, frame) for item in node.elts]
         if isinstance(node, ast.Compare):

@@ -25,7 +25,8 @@ CONTRASTS = (
     "contr.poly contr.SAS"
 ).split()
 FUNCTIONS = [*ROW_BY_ROW, "I", "C", *LEARNT, *CONTRASTS]
-QUOTED = r"""`[^`]*`|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+# A name in backticks, or a string. One that is not closed runs to the end.
+QUOTED = r"""`[^`]*`|'(?:\\[\s\S]?|[^'\\])*'?|"(?:\\[\s\S]?|[^"\\])*\"?"""
 
 _WIDEST, _DEEPEST = 200, 200
 _PIECE = re.compile(rf"{QUOTED}|(?:\w|[^\x00-\x7f\s])+|&&?|\|\|?")
@@ -77,6 +78,8 @@ class Expression:
     def parse(cls, code: str, legacy: bool = False) -> "Expression":
         """Read and check a computation."""
         tree = _tree(code, legacy)
+        if legacy:
+            _mark_twins(tree)
         _inspect(tree, code, ())
         return cls(ast.unparse(tree), tree)
 
@@ -100,9 +103,25 @@ class Expression:
         return [n for n in nodes if isinstance(n, ast.Call) and function_name(n.func) in functions]
 
 
-def column_name(node: ast.Name) -> str:
+def column_name(node: ast.Name, available: Container[str] = ()) -> str:
     """Return the column that a name stands for."""
-    return node.id.strip("`")
+    name = node.id.strip("`")
+    return name if name in available else getattr(node, "twin", name)
+
+
+def as_identifier(name: str) -> str:
+    """Return the name that format 1 gave a column inside a call."""
+    return re.sub(r"\W|^(?=\d)", "_", name)
+
+
+def _mark_twins(tree: ast.expr) -> None:
+    """Let a_b stand for `a b` beside it, as it did in format 1 if nothing else read a_b."""
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    names.sort(key=lambda node: -getattr(node, "col_offset", 0))
+    quoted = {as_identifier(n.id[1:-1]): n.id[1:-1] for n in names if n.id.startswith("`")}
+    for node in names:
+        if node.id in quoted:
+            vars(node)["twin"] = quoted[node.id]
 
 
 def function_name(node: ast.expr) -> str:
@@ -118,7 +137,9 @@ class _Restorer(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.Name:
         name = self.names.get(node.id, node.id)
-        return ast.Name(f"`{name}`" if name in self.quoted else name, ast.Load())
+        return ast.copy_location(
+            ast.Name(f"`{name}`" if name in self.quoted else name, ast.Load()), node
+        )
 
     def visit_Call(self, node: ast.Call) -> ast.Call:
         function = node.func

@@ -11,7 +11,7 @@ import pandas as pd
 
 from zeromass.design.cells import Values
 from zeromass.design.evaluation import Evaluator
-from zeromass.design.expressions import LEARNT, Expression
+from zeromass.design.expressions import LEARNT, Expression, as_identifier
 from zeromass.design.values import Labels
 
 _MOST_ORDERS = 720
@@ -25,7 +25,7 @@ def _clashes(
     for expression in expressions:
         taken, aliases = set(columns), {}
         for quoted in re.findall("`[^`]*`", expression.label):
-            alias = re.sub(r"\W|^(?=\d)", "_", quoted[1:-1])
+            alias = as_identifier(quoted[1:-1])
             if quoted not in aliases and (alias not in taken or alias == quoted[1:-1]):
                 aliases[quoted] = alias
                 taken.add(alias)

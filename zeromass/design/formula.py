@@ -10,7 +10,7 @@ from zeromass.design.expressions import Expression, Uses, brief
 from zeromass.design.terms import MOST_TERMS, POWERS, parse_terms, tokens_of, too_many_terms
 from zeromass.errors import FormulaError
 
-_DEFAULT_KNOTS, _MOST_SPECIAL = 10, 1000
+_DEFAULT_KNOTS, _MOST_SPECIAL, _MOST_CORRELATED = 10, 1000, 100
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,14 @@ class GroupTerm:
     def group(self) -> str:
         """The grouping's name."""
         return ":".join(self.columns)
+
+    def check_width(self, count: int) -> None:
+        """Refuse so many columns that their correlations would outnumber any model's terms."""
+        if self.correlated and count > _MOST_CORRELATED:
+            raise FormulaError(
+                f"A group term of {self.group!r} has {count:,} correlated effects, and "
+                f"{_MOST_CORRELATED} is the most. Write || for independent ones."
+            )
 
     def __str__(self) -> str:
         bar = f"| {self.tie} |" if self.tie else "|" if self.correlated else "||"
@@ -95,14 +103,17 @@ class RightSide:
         for term in self.groups:
             key = "".join(term.terms.split()), frozenset(term.columns), term.correlated, term.tie
             groups.setdefault(key, term)
-        return RightSide(self.fixed, *(tuple(d.values()) for d in (offsets, groups, smooths)))
+        return RightSide(
+            self.fixed, (*offsets.values(),), (*groups.values(),), (*smooths.values(),)
+        )
 
     def uses(self, available: set[str], legacy: bool = False) -> Uses:
         """Check every expression, and return the columns that they read."""
         terms = [*parse_terms(self.linear, legacy)]
         terms += [(Expression.parse(offset, legacy),) for offset in self.offsets]
         for group in self.groups:
-            terms += parse_terms(group.terms, legacy)
+            terms += (own := parse_terms(group.terms, legacy))
+            group.check_width(0 if legacy else len(own))
             if len(terms) > MOST_TERMS:
                 raise too_many_terms(str(self))
         uses = Uses()

@@ -15,8 +15,6 @@ from zeromass.design.scaling import Scaling
 from zeromass.design.smooths import Smooth
 from zeromass.errors import FormulaError
 
-_MOST_CORRELATED = 100
-
 
 @dataclass(frozen=True)
 class Varying:
@@ -48,11 +46,8 @@ class Part:
             encoding, columns = Encoding.learn(term.terms, frame, legacy=legacy)
             if not encoding.labels:
                 raise FormulaError(f"{term} has nothing that varies. Write (1 | {term.group}).")
-            if term.correlated and len(encoding.labels) > _MOST_CORRELATED and not legacy:
-                raise FormulaError(
-                    f"A group term of {term.group!r} has {len(encoding.labels):,} correlated "
-                    f"effects, and {_MOST_CORRELATED} is the most. Write || for independent ones."
-                )
+            if not legacy:
+                term.check_width(len(encoding.labels))
             varying.append(
                 Varying(term, encoding, Scaling.learn(encoding, columns, frame, weights))
             )

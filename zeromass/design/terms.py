@@ -43,14 +43,15 @@ def _unreadable(text: str, reason: object) -> FormulaError:
     return FormulaError(f"The formula {brief(text)} can't be read. {first_line}")
 
 
-def tokens_of(text: str) -> list[Token]:
+@lru_cache(maxsize=8)
+def tokens_of(text: str) -> tuple[Token, ...]:
     """Return a formula's names, calls, numbers, operators and brackets."""
     if len(text) > _MOST_CHARACTERS:
         raise too_many_terms(text)
     # formulaic would count the brackets inside quotes, as in Treatment('(0, 5]').
-    masked = re.sub(QUOTED, lambda m: m[0][0] + "_" * (len(m[0]) - 2) + m[0][0], text)
+    masked = re.sub(QUOTED, lambda m: m[0][0] + "_" * (len(m[0]) - 2) + m[0][1:][-1:], text)
     tokens: list[Token] = []
-    depth = 0
+    depth, names = 0, set()
     try:
         for token in tokenize(masked):
             tokens.append(token)
@@ -58,15 +59,16 @@ def tokens_of(text: str) -> list[Token]:
                 depth += 1 if token.token in "([" else -1
             elif token.kind is not Token.Kind.OPERATOR:
                 token.token = text[token.source_end + 1 - len(token.token) : token.source_end + 1]
+                names.add(token.token)
             elif len(token.token) > _DEEPEST:
                 raise _unreadable(text, "It has a long run of operators.")
             if depth > _DEEPEST:
                 raise _unreadable(text, f"Its brackets are nested more than {_DEEPEST} deep.")
-            if len(tokens) > _MOST_TOKENS:
+            if len(tokens) > _MOST_TOKENS or len(names) > MOST_TERMS + 1:
                 raise too_many_terms(text)
     except FormulaicError as error:
         raise _unreadable(text, error) from None
-    return tokens
+    return tuple(tokens)
 
 
 @lru_cache(maxsize=64)
@@ -76,7 +78,9 @@ def parse_terms(text: str, legacy: bool = False) -> tuple[Term, ...]:
     terms = [tuple(expansion.expressions[k] for k in term) for term in expansion.terms().values()]
     for term in terms:
         if all(e.is_number for e in term) and [e.label for e in term] != ["1"]:
-            raise _unreadable(text, "A number can't be a term. Put arithmetic in I().")
+            raise _unreadable(
+                text, "A number can't be a term. Put arithmetic in I(), and names in backticks."
+            )
     unscaled = Counter(tuple(e for e in term if not e.is_number) for term in terms)
     if len(unscaled) < len(terms):
         raise _unreadable(text, "It has a term twice, scaled by different numbers.")
@@ -120,7 +124,7 @@ class _Expansion:
     def __init__(self, text: str, legacy: bool) -> None:
         self.text, self.legacy, self.work = text, legacy, 0
         self.expressions: list[Expression] = []
-        self._numbers: dict[tuple[bool, str], int] = {}
+        self._numbers: dict[tuple[bool, bool, str], int] = {}
 
     def terms(self) -> _Terms:
         waiting, nodes = [self._syntax()], []
@@ -173,7 +177,7 @@ class _Expansion:
         return text
 
     def _numbered(self, expression: Expression) -> int:
-        key = expression.is_number, expression.meaning
+        key = expression.is_number, isinstance(expression.tree, ast.Name), expression.label
         if key not in self._numbers:
             self._numbers[key] = len(self.expressions)
             self.expressions.append(expression)
@@ -198,7 +202,7 @@ class _Expansion:
         if symbol in ("/", "in"):
             outer, inner = (left, right) if symbol == "/" else (right, left)
             whole = tuple(dict.fromkeys(k for term in outer.values() for k in term))
-            self._spend(len(outer), outer)
+            self._spend(sum(map(len, outer.values())), outer)
             return self._add(outer, self._cross({sum(1 << k for k in whole): whole}, inner))
         if symbol in POWERS:
             return self._raise(left, [self.expressions[k] for term in right.values() for k in term])
