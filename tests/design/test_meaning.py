@@ -132,6 +132,12 @@ def test_new_rows_can_not_hide_one_either():
         matrix(model("C(log(x) > 0)", x=np.exp(x)), {"x": [2, -1]})
 
 
+@pytest.mark.parametrize("terms", ["scale(t)", "poly(t, 2)", "ns(t, df=2)"])
+def test_nothing_is_learnt_from_a_constant(terms):
+    with pytest.raises(zm.DataError, match="t is the same in every row"):
+        model(terms, t=0.1)
+
+
 def test_logic_takes_only_true_and_false():
     with pytest.raises(zm.DataError, match="x is neither"):
         model("I(a & x)", **FLAGS)

@@ -17,7 +17,7 @@ from zeromass.regression.pymc_model import draw_prior
 TABLE = awkward_table()
 LIBRARIES = [lambda d: d, pl.from_pandas, pa.Table.from_pandas, lambda d: d.to_dict("list")]
 subsets = st.lists(st.integers(0, len(TABLE) - 1), min_size=1, max_size=12)
-ILL_POSED = ("rank deficient", "twice", "distinct", "can't be told", "knots")
+ILL_POSED = ("rank deficient", "twice", "distinct", "can't be told", "knots", "same in every row")
 
 
 def model_of(mean, dispersion="1", zero="1"):

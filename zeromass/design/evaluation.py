@@ -25,7 +25,7 @@ from zeromass.design.expressions import (
 )
 from zeromass.design.frames import read_numbers
 from zeromass.design.values import Labels, Numbers, as_numbers, refuse_undefined, undefined
-from zeromass.errors import FormulaError, ZeromassError, refuse_rows
+from zeromass.errors import DataError, FormulaError, ZeromassError, refuse_rows
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -154,9 +154,15 @@ class Evaluator:
             value = self._value(first, frame)
             if name not in LEARNT:
                 return value
+            text = ast.unparse(node)
             if not self.legacy and not isinstance(value, dict):
                 refuse_undefined(ast.unparse(first), value := as_numbers(value), frame.index)
-            state = self.learnt.setdefault(ast.unparse(node), {})
+                if text not in self.learnt and name != "center" and np.ptp(value) == 0:
+                    raise DataError(
+                        f"{ast.unparse(first)} is the same in every row, so {text} has nothing to "
+                        "learn from. Drop that term."
+                    )
+            state = self.learnt.setdefault(text, {})
             return learner(name)(value, *arguments, **keywords, _state=state)
         arguments = [self._value(argument, frame) for argument in node.args]
         keywords = {str(item.arg): self._value(item.value, frame) for item in node.keywords}
