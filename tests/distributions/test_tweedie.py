@@ -198,12 +198,3 @@ def test_invalid_parameters(parameters):
     with pm.Model() as model:
         zm.Tweedie("y", *parameters, observed=[0.0, 1.0])
     assert model.compile_logp(**QUICK)({}) == -np.inf
-
-
-@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
-@pytest.mark.parametrize("observed", [None, np.array([0.0, np.nan, 1.0])])
-def test_an_unobserved_variable_is_not_sampled_wrongly(observed):
-    with pm.Model():
-        zm.Tweedie("y", pm.LogNormal("mu"), 1.0, 1.5, observed=observed)
-        with pytest.raises(ValueError, match="point mass"):
-            pm.sample(10, progressbar=False)

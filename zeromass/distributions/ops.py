@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, grad_not_implemented
-from pytensor.graph import Apply, FunctionGraph, Op, Variable, ancestors, node_rewriter
+from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.link.numba.cache import compile_numba_function_src
@@ -89,7 +89,6 @@ class TweedieRows(KernelOp):
         ):
             return [grad_not_implemented(self, *item) for item in enumerate(inputs)]
         y, mu, phi, p, *rest = inputs
-        _refuse_unobserved(y)
         if name in ("logcdf", "logsf"):
             by_y, by_log_mu, by_log_phi, by_p = _tail_slopes(name, outputs[0], *inputs)
         else:
@@ -132,16 +131,6 @@ def _tail_slopes(
             *(sum(pt.exp(piece[0] - value) * piece[k] for piece in pieces) for k in (1, 2, 3)),
         ]
     return [pt.switch(inside, slope, 0) for slope in slopes]
-
-
-def _refuse_unobserved(value: Variable) -> None:
-    for variable in ancestors([value]):
-        if getattr(variable.tag, "unobserved_tweedie", False):
-            raise ValueError(
-                f"The Tweedie variable {variable.name!r} is not observed, and MCMC can't visit its "
-                "point mass at 0, so the posterior would be wrong. Fit the observed rows only, and "
-                "draw the rest with pm.sample_posterior_predictive."
-            )
 
 
 def tweedie_rows(function: str, *inputs: Any) -> TensorVariable:

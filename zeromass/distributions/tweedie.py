@@ -7,41 +7,13 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_icdf_parameters, check_icdf_value, check_parameters
 from pymc.distributions.distribution import Continuous
 from pymc.distributions.shape_utils import rv_size_is_none
-from pymc.model import modelcontext
-from pytensor.link.numba.dispatch.basic import numba_njit
-from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.random.op import RandomVariable
 
-from zeromass.distributions.kernel.arrays import draw_array
-from zeromass.distributions.kernel.compiler import SOURCE_HASH
-from zeromass.distributions.kernel.draws import draw
+from zeromass.distributions import point_mass  # noqa: F401  It registers its rules with PyMC.
 from zeromass.distributions.ops import tweedie_rows
+from zeromass.distributions.random_variable import TweedieRV
 
 _DOMAIN = "0 < mu < inf, 0 < phi < inf, 1 < p < 2"
-
-
-class TweedieRV(RandomVariable):
-    """The random variable behind ``Tweedie``."""
-
-    name = "tweedie"
-    signature = "(),(),()->()"
-    dtype = "floatX"
-    _print_name = ("Tweedie", "\\operatorname{Tweedie}")
-
-    @classmethod
-    def rng_fn(cls, rng: np.random.Generator, mu: Any, phi: Any, p: Any, size: Any) -> np.ndarray:
-        """Draw values for backends other than numba."""
-        return draw_array(rng, mu, phi, p, size)
-
-
-@numba_core_rv_funcify.register(TweedieRV)
-def _draw_in_numba(op: TweedieRV, node: Any) -> tuple[Any, int]:
-    @numba_njit
-    def tweedie(rng: np.random.Generator, mu: float, phi: float, p: float) -> float:
-        return draw(rng, np.float64(mu), np.float64(phi), np.float64(p))
-
-    return tweedie, int(SOURCE_HASH, 16)
 
 
 def _conditions(mu: Any, phi: Any, p: Any) -> list[TensorVariable]:
@@ -84,7 +56,8 @@ class Tweedie(Continuous):
     Notes
     -----
     Use it as a likelihood, with ``observed=``. No sampler for continuous variables can visit
-    the point mass, so an unobserved Tweedie can be drawn forward, but ``pm.sample`` refuses it.
+    the point mass, so an unobserved Tweedie can be drawn forward, but a model that holds one
+    has no ``logp``.
 
     Examples
     --------
@@ -97,15 +70,6 @@ class Tweedie(Continuous):
     """
 
     rv_op = TweedieRV()
-
-    def __new__(cls, name: str, *args: Any, **kwargs: Any) -> Any:
-        """Add a Tweedie variable to the current model."""
-        variable = super().__new__(cls, name, *args, **kwargs)
-        model = modelcontext(None)
-        for free in model.free_RVs:  # Missing values in ``observed`` make one as well.
-            if isinstance(free.owner.op, TweedieRV):
-                model.rvs_to_values[free].tag.unobserved_tweedie = True
-        return variable
 
     @classmethod
     def dist(cls, mu: Any, phi: Any, p: Any, **kwargs: Any) -> TensorVariable:
