@@ -24,14 +24,16 @@ _NUMPY = Mode(
 
 
 _BUILDING = threading.RLock()
+# Whatever the user has set for their own graphs, ours are in double precision.
+_SETTINGS = {"floatX": "float64", "cast_policy": "numpy+floatX", "warn_float64": "ignore"}
 
 
 def building[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """Let one thread at a time build graphs, as PyTensor's settings and caches are global."""
+    """Build graphs under our own settings, one thread at a time, as PyTensor's are global."""
 
     @wraps(function)
     def alone(*arguments: P.args, **keywords: P.kwargs) -> T:
-        with _BUILDING:
+        with _BUILDING, pytensor.config.change_flags(**_SETTINGS):
             return function(*arguments, **keywords)
 
     return alone

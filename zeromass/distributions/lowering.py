@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
-import numba
 import numpy as np
 import pytensor
 import pytensor.scalar as ps
@@ -24,7 +23,7 @@ from pytensor.tensor.elemwise import Elemwise
 from zeromass.distributions.evaluation import numpy_function
 from zeromass.distributions.kernel import elementary
 from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS, WITH_GRADIENT
-from zeromass.distributions.kernel.compiler import OPTIONS, SOURCE_HASH, entry_signature
+from zeromass.distributions.kernel.compiler import OPTIONS, SOURCE_HASH, c_function, entry_signature
 from zeromass.distributions.ops import TweedieRows
 from zeromass.errors import ModelError
 
@@ -38,8 +37,8 @@ _TEMPLATES = {
     "Switch": "{1} if {0} else {2}",
     "Second": "{1}",
     "Identity": "{0}",
-    "Maximum": "max({0}, {1})",
-    "Minimum": "min({0}, {1})",
+    "Maximum": "np.maximum({0}, {1})",
+    "Minimum": "np.minimum({0}, {1})",
     "Exp": "elementary.exp({0})",
     "Expm1": "elementary.expm1({0})",
     "Log": "elementary.log({0})",
@@ -121,6 +120,8 @@ class RowLoop:
         kind = type(op).__name__ if type(op).__module__.startswith("pytensor.") else None
         if kind == "TrueDiv" and node.inputs[1] not in self._varying:
             return "{} * (1.0 / {})".format(*arguments)  # LLVM lifts this division out of the loop.
+        if kind == "Add" and node.out.dtype == "bool":
+            kind = "OR"  # As in NumPy. numba would count them.
         if kind in _OPERATORS:
             return f" {_OPERATORS[kind]} ".join(arguments)
         if kind in _TEMPLATES:
@@ -128,8 +129,10 @@ class RowLoop:
         if kind == "Cast" and node.out.dtype.startswith("float"):
             return f"np.float64({arguments[0]})"
         typed = op.make_node(*(ps.get_scalar_type(item.dtype)() for item in node.inputs))
-        self._namespace[f"op{number}"], key = numba_funcify_and_cache_key(op, node=typed)
-        self._keys.append(key)
+        with pytensor.config.change_flags(numba__fastmath=False):  # Its key leaves that out.
+            self._namespace[f"op{number}"], key = numba_funcify_and_cache_key(op, node=typed)
+        # Nor does the key change when a user edits an Op of their own.
+        self._keys.append(key if kind else None)
         return f"op{number}({', '.join(arguments)})"
 
     def _loop(self, needed: Sequence[Variable], ending: Sequence[str]) -> None:
@@ -173,10 +176,10 @@ class RowLoop:
         self._lines += [f"sums[{place}] += t{k}" for place, k in enumerate(summed)]
         header = "def kernel(count, work, block, scalars, n_scalars, data, stride, sums):"
         source = "\n    ".join([header, *self._lines, "return 1"])
-        cache = None not in self._keys and pytensor.config.numba__cache
-        key = sha256(repr([source, self._keys]).encode()).hexdigest()
+        facts = repr([source, self._keys]).encode()
+        key = None if None in self._keys else sha256(facts).hexdigest()
         kernel = compile_numba_function_src(source, "kernel", self._namespace, cache_key=key)
-        return numba.cfunc(entry_signature(3), cache=cache, **OPTIONS)(kernel)
+        return c_function(kernel, entry_signature(3), **OPTIONS)
 
 
 def separate_data(

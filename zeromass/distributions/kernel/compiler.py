@@ -3,7 +3,6 @@
 import ctypes
 from collections.abc import Callable
 from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +10,16 @@ import llvmlite.binding
 import numba
 import numpy as np
 from numba import types
+from numba.core.ccallback import CFunc
 from numpy.typing import NDArray
+
+from zeromass.distributions.kernel.disk import disk_cache, source_hash
 
 type Floats = NDArray[np.float64]
 
 # numba notices an edit only to a function's own file, and PyTensor to none, so every cache
-# key carries a hash of the kernel and of the code that calls it.
-SOURCE_HASH = sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-).hexdigest()[:12]
+# key carries a hash of all the code that is compiled.
+SOURCE_HASH = source_hash(Path(__file__).parents[2])
 
 # Stated, not inherited: a caller's full fastmath would reorder the cancellation-free forms.
 OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
@@ -51,7 +51,20 @@ def stamped[F: Callable[..., Any]](function: F) -> F:
 
 def cached[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that Python calls, and keep it on disk."""
-    return numba.njit(cache=True, nogil=True, **OPTIONS)(stamped(function))
+    dispatcher = numba.njit(nogil=True, **OPTIONS)(stamped(function))
+    dispatcher._cache = disk_cache(function)
+    return dispatcher
+
+
+def c_function(function: Callable[..., Any], signature: Any, **options: Any) -> CFunc:
+    """Compile a C function as ``numba.cfunc`` does, and keep it on disk.
+
+    The function is ``stamped``, or else generated, and then kept only if it has a ``cache_key``.
+    """
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, options)
+    compiled._cache = disk_cache(function)
+    compiled.compile()
+    return compiled
 
 
 class Entry:
@@ -76,7 +89,7 @@ class Entry:
     def _compiled(self) -> Any:
         for entry in self._calls:
             entry.load()
-        return numba.cfunc(self._signature, cache=True, **OPTIONS)(self._function)
+        return c_function(self._function, self._signature, **OPTIONS)
 
     @property
     def address(self) -> int:

@@ -7,27 +7,30 @@ kind, with no graph to rewrite and nothing for LLVM to do.
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from hashlib import sha256
 from itertools import batched
 from typing import Any
 
 import numba
 import numpy as np
+import pymc
 import pytensor
 import pytensor.tensor as pt
 from numba import types
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable, get_mode
-from pytensor.graph import Constant, Variable, graph_inputs, graph_replace
+from pytensor.graph import Variable, graph_inputs, graph_replace
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.tensor import TensorVariable
 
-from zeromass.distributions.kernel.compiler import SOURCE_HASH
+from zeromass.distributions.evaluation import building
+from zeromass.distributions.kernel.compiler import SOURCE_HASH, c_function
 from zeromass.distributions.kernel.pointers import pointer
 from zeromass.distributions.ops import KernelOp
+from zeromass.regression.sampler.fingerprint import fingerprint
 
 # Takes the addresses of the position, the gradient and the table; returns the log posterior.
 SIGNATURE = types.float64(types.int64, types.int64, types.int64)
@@ -45,7 +48,6 @@ def log_posterior(position, gradient, addresses):
         out[i] = slopes[i]
     return value.item()
 """
-_KNOWN_PACKAGES = {"pytensor", "pymc", "zeromass"}
 _compiled: dict[str, Any] = {}
 
 
@@ -64,6 +66,7 @@ class LogPosterior:
         return self.function.ctypes(*addresses), gradient
 
 
+@building
 def compile_log_posterior(
     logp: TensorVariable,
     values: Sequence[TensorVariable],
@@ -89,6 +92,7 @@ def compile_log_posterior(
     source = _WRAPPER.format(size=at, arguments=" + ".join(tuples))
     key = _fingerprint(inputs, logp, source)
     if key not in _compiled:
+        _load_kernels([logp])
         function = _compile(source, key, lambda: _with_gradient(logp, values, inputs), on_compile)
         if key is None:
             return LogPosterior(function, table, list(data.values()))
@@ -106,32 +110,17 @@ def _shared_as_inputs(logp: TensorVariable) -> tuple[TensorVariable, dict[Any, n
 
 def _fingerprint(inputs: Sequence[Variable], logp: Variable, source: str) -> str | None:
     """Return a hash of all that determines the machine code, or None if that can't be known."""
-    facts: list[Any] = [source, SOURCE_HASH, pytensor.__version__, numba.__version__]
-    packages = set()
+    versions = [package.__version__ for package in (np, numba, pymc, pytensor)]
+    return fingerprint(inputs, logp, [source, SOURCE_HASH, *versions])
 
-    def describe(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        numbers = {variable: number for number, variable in enumerate(inputs)}
-        facts.append([str(variable.type) for variable in inputs])
 
-        def refer(variable: Variable) -> Any:
-            if isinstance(variable, Constant):
-                return str(variable.type), np.asarray(variable.data).tolist()
-            return numbers[variable]
-
-        for node in toposort(outputs):
-            op = getattr(node.op, "scalar_op", node.op)
-            packages.add(type(op).__module__.partition(".")[0])
-            properties = [str(getattr(op, name)) for name in getattr(op, "__props__", ())]
-            facts.append((type(op), str(op), properties, [refer(item) for item in node.inputs]))
-            numbers |= {output: len(numbers) + k for k, output in enumerate(node.outputs)}
-            if isinstance(op, HasInnerGraph):
-                describe(op.inner_inputs, op.inner_outputs)
-            if isinstance(op, KernelOp):
-                op.entry.load()  # Code read from disk calls the kernel by name.
-        facts.append([refer(output) for output in outputs])
-
-    describe(inputs, [logp])
-    return sha256(repr(facts).encode()).hexdigest() if packages <= _KNOWN_PACKAGES else None
+def _load_kernels(outputs: Sequence[Variable]) -> None:
+    """Load the kernels that a graph calls, since code read from disk calls them by name."""
+    for node in toposort(outputs):
+        if isinstance(node.op, KernelOp):
+            node.op.entry.load()
+        if isinstance(node.op, HasInnerGraph):
+            _load_kernels(node.op.inner_outputs)
 
 
 def _with_gradient(
@@ -149,13 +138,18 @@ def _compile(
 ) -> Any:
     namespace = {"__name__": __name__, "np": np, "carray": numba.carray, "pointer": pointer}
     wrapper = compile_numba_function_src(source, "log_posterior", namespace, cache_key=key)
-    jit = numba.cfunc(SIGNATURE, cache=key is not None and pytensor.config.numba__cache)
-    try:
-        return jit(wrapper)  # With no ``graph`` yet, this succeeds only from the disk cache.
-    except numba.TypingError:
-        on_compile()
-        # With fastmath, fresh code rounds otherwise than its copy on disk, and so a seed's first
-        # run would differ from its later ones.
-        with pytensor.config.change_flags(numba__fastmath=False):
+    with suppress(numba.TypingError):
+        # With no ``graph`` yet, this succeeds only from the disk cache.
+        return c_function(wrapper, SIGNATURE)
+    on_compile()
+    # With fastmath, fresh code rounds otherwise than its copy on disk, and so a seed's first
+    # run would differ from its later ones.
+    with pytensor.config.change_flags(numba__fastmath=False):
+        try:
             namespace["graph"] = build()
-            return jit(wrapper)
+            return c_function(wrapper, SIGNATURE)
+        except Exception:
+            # PyTensor keeps each Op in a file of its own, and a damaged one can raise anything.
+            with pytensor.config.change_flags(numba__cache=False):
+                namespace["graph"] = build()
+            return c_function(wrapper, SIGNATURE)

@@ -19,6 +19,7 @@ from numba import types
 from zeromass.distributions.kernel.compiler import (
     DOUBLES,
     Floats,
+    c_function,
     cached,
     inlined,
     internal,
@@ -155,7 +156,7 @@ def _positions(tables: np.ndarray, points: Floats) -> None:
 def compiled_evaluation() -> Any:
     """Return the log posterior in any coordinates, as the C function that nutpie calls."""
     signature = types.int64(types.uint64, DOUBLES, DOUBLES, DOUBLES, types.voidptr)
-    return numba.cfunc(signature, cache=True, error_model="numpy")(stamped(_evaluate))
+    return c_function(stamped(_evaluate), signature, error_model="numpy")
 
 
 @dataclass(frozen=True)

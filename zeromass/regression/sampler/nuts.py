@@ -3,13 +3,13 @@
 from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 import nutpie
 import xarray as xr
 from numba import types
 from nutpie.compile_pymc import CompiledPyMCModel
 
+from zeromass.distributions.kernel.compiler import c_function, stamped
 from zeromass.regression.sampler.coordinates import Coordinates, compiled_evaluation
 
 
@@ -23,7 +23,7 @@ def _store(size: int, stored: int, point: Any, out: Any, addresses: Any) -> int:
 def _compiled_store() -> Any:
     doubles = types.CPointer(types.float64)
     signature = types.int64(types.uint64, types.uint64, doubles, doubles, types.voidptr)
-    return numba.cfunc(signature, cache=True)(_store)
+    return c_function(stamped(_store), signature)
 
 
 def run_nuts(coordinates: Coordinates, **options: Any) -> tuple[np.ndarray, xr.Dataset]:
