@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytensor.tensor as pt
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
+from jax.lax import bitcast_convert_type
 from pytensor.graph import FunctionGraph, Variable
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.link.jax.dispatch import jax_funcify
@@ -29,12 +31,16 @@ def _evaluate(name: str, inputs: Sequence[Array]) -> Sequence[Array]:
     function = ROW_FUNCTIONS[name]
     if name.startswith("logpdf"):
         return tuple(log_density(*inputs)[: function.n_outputs])
-    shapes = (jax.ShapeDtypeStruct(inputs[0].shape, jnp.float64),) * function.n_outputs
+    shapes = (jax.ShapeDtypeStruct((*inputs[0].shape, 2), jnp.uint32),) * function.n_outputs
 
-    def on_host(*arrays: Any) -> tuple[Any, ...]:
-        return tuple(function(*arrays))
+    # A double crosses as two words: the callback's thread may have JAX in single precision.
+    def on_host(*words: Any) -> tuple[Any, ...]:
+        doubles = (np.ascontiguousarray(pair).view(np.float64)[..., 0] for pair in words)
+        return tuple(function(*doubles)[..., None].view(np.uint32))
 
-    return jax.pure_callback(on_host, shapes, *inputs, vmap_method="broadcast_all")
+    words = (bitcast_convert_type(item, jnp.uint32) for item in inputs)
+    results = jax.pure_callback(on_host, shapes, *words, vmap_method="broadcast_all")
+    return tuple(bitcast_convert_type(pair, jnp.float64) for pair in results)
 
 
 @cache

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
-from numpyro.infer import MCMC, NUTS
 
+from zeromass.distributions.jax_backend.settings import double_precision
 from zeromass.regression.sampler.coordinates import Coordinates
-from zeromass.regression.sampler.jax_target import jax_log_posterior
 from zeromass.regression.sampler.target import Target
 
 # NumPyro's statistics, under the names that nutpie gives them.
@@ -22,6 +20,7 @@ _STATISTICS = {
 }
 
 
+@double_precision("numpyro.infer")
 def run_numpyro(
     target: Target,
     coordinates: Coordinates,
@@ -36,6 +35,12 @@ def run_numpyro(
     **options: Any,
 ) -> tuple[np.ndarray, xr.Dataset]:
     """Return the points, of shape (chain, draw, coordinate), and the sampler's statistics."""
+    # Imported at the top, these would change the process's settings before they could be noted.
+    import jax
+    from numpyro.infer import MCMC, NUTS
+
+    from zeromass.regression.sampler.jax_target import jax_log_posterior
+
     log_posterior = jax.jit(jax_log_posterior(target, coordinates))
     kernel = NUTS(
         potential_fn=lambda point: -log_posterior(point),

@@ -7,16 +7,28 @@ import jax.numpy as jnp
 import numpy as np
 import pytensor.tensor as pt
 from jax import Array
-from pymc.sampling.jax import get_jaxified_graph
-from pytensor.graph import vectorize_graph
+from pytensor.compile import SharedVariable, get_mode
+from pytensor.graph import FunctionGraph, Variable, graph_inputs, graph_replace, vectorize_graph
 
 from zeromass.distributions.evaluation import building
 from zeromass.distributions.jax_backend.rows import jax_function
+from zeromass.distributions.jax_backend.settings import DEFERRED
 from zeromass.distributions.jax_backend.sharing import shared
 from zeromass.regression.sampler.coordinates import Coordinates, conditional_score, softened
 from zeromass.regression.sampler.reduction import build_terms
 from zeromass.regression.sampler.target import Target
 from zeromass.regression.sampler.terms import Column, Term, count_sums
+
+
+def _rewritten(inputs: list[Variable], outputs: list[Variable]) -> Callable[..., Any]:
+    """Do the work of PyMC's ``get_jaxified_graph``, whose module sets ``XLA_FLAGS`` on import."""
+    data = (root for root in graph_inputs(outputs) if isinstance(root, SharedVariable))
+    constants = {variable: pt.constant(variable.get_value(borrow=True)) for variable in data}
+    graph = FunctionGraph(inputs, graph_replace(outputs, constants))
+    # JAX can't assert, and the priors' parameters were checked when the priors were made.
+    mode = get_mode("JAX").including("local_remove_check_parameter", "local_remove_all_assert")
+    mode.excluding(DEFERRED).optimizer.rewrite(graph)
+    return jax_function(graph.inputs, graph.outputs)
 
 
 def _predictor(columns: list[Column], parameters: Array, size: int) -> Array:
@@ -65,7 +77,7 @@ def _position(coordinates: Coordinates, point: Array) -> tuple[Array, Any]:
 @building
 def jax_log_posterior(target: Target, coordinates: Coordinates) -> Callable[[Array], Array]:
     """Return the log posterior at a point of the coordinates."""
-    prior_and_vector = get_jaxified_graph(*target.without_likelihood())
+    prior_and_vector = _rewritten(*target.without_likelihood())
     terms = build_terms(target.layout, collapse=False)
     functions = [_by_row(term) for term in terms]
     spare = np.append(1.0, np.zeros(count_sums(terms, target.layout.one)))
