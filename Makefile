@@ -6,7 +6,7 @@ PYTHON ?= $(shell for python in $(CANDIDATES); do \
 	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
 	&& echo "$$python" && break; done)
 
-.PHONY: demo test test-slow lint docs calibration peers clean
+.PHONY: demo test test-slow lowest lint docs calibration peers clean
 
 demo: .venv/installed
 	$(BIN)/python -m models.rainfall
@@ -17,6 +17,16 @@ test: .venv/installed-dev
 # The optional extras, the notebooks, and the worked models from end to end.
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "collection or extras"
+
+# Each dependency at the lowest version that pyproject.toml allows, under the oldest Python.
+LOWEST ?= output/lowest
+OLDEST_PYTHON ?= 3.12
+lowest:
+	"$(PYTHON)" -m venv "$(LOWEST)/uv"
+	"$(LOWEST)/uv/bin/pip" install --quiet uv
+	"$(LOWEST)/uv/bin/uv" venv --clear --python "$(OLDEST_PYTHON)" "$(LOWEST)/env"
+	"$(LOWEST)/uv/bin/uv" pip install --python "$(LOWEST)/env" --resolution lowest-direct --editable .
+	"$(LOWEST)/env/bin/python" -m tests.tour > /dev/null
 
 calibration: .venv/installed
 	$(BIN)/python -m benchmarks.calibration

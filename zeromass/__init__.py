@@ -1,5 +1,8 @@
 """Bayesian models for data with many exact zeros."""
 
+from zeromass import _compile_directory  # noqa: F401  It must precede the numba backend.
+
+# isort: split
 from zeromass import datasets, families, priors, stats
 from zeromass.checks.request import check
 from zeromass.checks.result import Check
