@@ -5,13 +5,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
+from tests.strategies import logs
 from zeromass.distributions.kernel.draws import draw_counts
 from zeromass.stats import tweedie
-
-
-def logs(low, high):
-    return st.floats(low, high).map(lambda x: 10.0**x)
-
 
 POWERS = st.floats(1.01, 1.99)
 EXTREME_POWERS = st.one_of(

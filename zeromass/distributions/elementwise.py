@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.scalar import BetaInc, ScalarOp
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import Elemwise
+from scipy import special
+
+from zeromass.distributions.kernel.elementary import LOG_2PI
+
+# From here two terms of Stirling's series lose fewer digits than a difference from lgamma.
+_STIRLING_FROM = 100.0
 
 
 def log_add(a: Any, b: Any) -> TensorVariable:
@@ -38,3 +46,42 @@ def log_normal_cdf(x: Any) -> TensorVariable:
     size = pt.switch(low, -x, x) / np.sqrt(2)
     log_beyond = pt.log(pt.erfcx(size) / 2) - size * size
     return pt.switch(low, log_beyond, pt.log1p(-pt.exp(log_beyond)))
+
+
+def log_gamma_remainder(x: Any) -> TensorVariable:
+    """Return lgamma(x) - x log x + x, which stays small however large x is."""
+    small, log_x = x < _STIRLING_FROM, pt.log(x)
+    inverse = 1.0 / pt.switch(small, _STIRLING_FROM, x)
+    series = inverse * (1 / 12 - pt.sqr(inverse) * (1 / 360)) + 0.5 * (LOG_2PI - log_x)
+    return pt.switch(small, pt.gammaln(x) - x * (log_x - 1), series)
+
+
+def log_poisson(count: Any, log_rate: Any) -> TensorVariable:
+    """Return the Poisson's log mass at a count above 0, which may be any real number.
+
+    The textbook form subtracts terms of size count log(count), whose rounding error stalls a
+    sampler near 1e12. A Gamma variable of shape k and scale 1 has at z the density of the
+    count k at the rate z, times k / z.
+    """
+    log_count = pt.log(count)
+    log_ratio = log_rate - log_count
+    # The count's own terms are kept together, so that they are computed once.
+    return count * (log_ratio - pt.expm1(log_ratio)) - (log_gamma_remainder(count) + log_count)
+
+
+class _BetaIncC(ScalarOp):
+    """One minus ``betainc``, with its own digits. PyTensor has no such Op."""
+
+    name, nin, nfunc_spec = "betaincc", 3, ("scipy.special.betaincc", 3, 1)
+    resolve_dtypes = BetaInc.resolve_dtypes
+
+    def impl(self, a: float, b: float, x: float) -> float:
+        return special.betaincc(a, b, x)
+
+
+def beta_cdf(a: Any, b: Any, logit: Any) -> TensorVariable:
+    """Return the Beta's distribution function at the point with this logit. It has no gradient."""
+    # A point near 1 has lost its digits. The unused function gets an end, where it is 0 at once.
+    near_one = logit > 5
+    lower = pt.betainc(a, b, pt.switch(near_one, 0, pt.sigmoid(logit)))
+    return lower + Elemwise(_BetaIncC())(b, a, pt.switch(near_one, pt.sigmoid(-logit), 1))

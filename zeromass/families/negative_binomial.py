@@ -6,12 +6,39 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from zeromass.distributions.elementwise import log_any_event, softplus
+from zeromass.distributions.elementwise import (
+    beta_cdf,
+    log_any_event,
+    log_gamma_remainder,
+    softplus,
+)
 from zeromass.distributions.kernel.draws import draw_counts
 from zeromass.families.base import Family, Parameters
 
-# Beyond this shape a difference of lgamma loses more digits than its first-order form.
-_LARGE_SHAPE = 1e8
+# The counts are Poisson long before this shape, and its square must not overflow.
+_LOG_LARGEST_SHAPE = 300.0
+# Beyond this, exp(x) is about to overflow and log(1 + c exp(x)) is linear in x.
+_LINEAR_FROM = 600.0
+
+
+def _shape(parameters: Parameters) -> TensorVariable:
+    log_shape = -parameters.log_dispersion
+    return pt.exp(pt.switch(log_shape > _LOG_LARGEST_SHAPE, _LOG_LARGEST_SHAPE, log_shape))
+
+
+def _half_deviance(
+    y: TensorVariable, shape: TensorVariable, log_ratio: TensorVariable
+) -> TensorVariable:
+    """Return (y + shape) log((mu + shape) / (y + shape)) - y log(mu / y), given log(mu / y).
+
+    It is the same with y and the shape swapped and the ratio inverted. Its two terms are of the
+    size of the first of those, so the smaller goes first.
+    """
+    total, few = y + shape, y < shape
+    smaller, x = pt.switch(few, y, shape), pt.switch(few, log_ratio, -log_ratio)
+    linear = x > _LINEAR_FROM
+    growth = pt.log1p(smaller / total * pt.expm1(pt.switch(linear, _LINEAR_FROM, x)))
+    return total * (growth + pt.switch(linear, x - _LINEAR_FROM, 0)) - smaller * x
 
 
 def _log_odds(parameters: Parameters) -> TensorVariable:
@@ -30,19 +57,16 @@ class NegativeBinomial(Family):
     dispersion_sign = -1
 
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
-        shape = pt.exp(-parameters.log_dispersion)
-        # The log of shape (shape + 1) ... (shape + y - 1) / shape^y.
-        rising = pt.switch(
-            shape > _LARGE_SHAPE,
-            (y + shape - 0.5) * pt.log1p(y / shape) - y,
-            pt.gammaln(y + shape) - pt.gammaln(shape) + y * parameters.log_dispersion,
-        )
-        kernel = y * parameters.location - (y + shape) * softplus(_log_odds(parameters))
-        return rising + kernel - pt.gammaln(y + 1)
+        # Stirling's formula takes the terms of size y log y out of the binomial coefficient,
+        # and they join the mean's terms as half the deviance, which is small near the mean.
+        shape, log_y = _shape(parameters), pt.log(y)
+        coefficient = log_gamma_remainder(y + shape) - log_gamma_remainder(shape)
+        deviance = _half_deviance(y, shape, parameters.location - log_y)
+        return coefficient - deviance - (log_gamma_remainder(y) + log_y)
 
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         shape = pt.exp(-parameters.log_dispersion)
-        return pt.log(pt.betainc(pt.floor(y) + 1, shape, pt.sigmoid(_log_odds(parameters))))
+        return pt.log(beta_cdf(pt.floor(y) + 1, shape, _log_odds(parameters)))
 
     def log_prob_zero(self, parameters: Parameters) -> TensorVariable:
         return -pt.exp(-parameters.log_dispersion) * softplus(_log_odds(parameters))

@@ -6,9 +6,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from zeromass.distributions.elementwise import log_any_event
+from zeromass.distributions.elementwise import log_any_event, log_poisson
 from zeromass.distributions.kernel.draws import draw_counts
 from zeromass.families.base import Family, Parameters
+
+_VAST_SHAPE = 1e100
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,15 @@ class Poisson(Family):
     discrete = True
 
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
-        return y * parameters.location - pt.exp(parameters.location) - pt.gammaln(y + 1)
+        return log_poisson(y, parameters.location)
 
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
-        return pt.log(pt.gammainc(pt.floor(y) + 1, pt.exp(parameters.location)))
+        # SciPy's gammainc cuts its series short beyond 4.5 sds above a large mean. Its betainc
+        # holds there, and is the same at a vast shape. The unused one gets 0, and returns it.
+        count, mu = pt.floor(y) + 1, pt.exp(parameters.location)
+        far = count - mu > 4 * pt.sqrt(count)
+        beyond = pt.betainc(count, _VAST_SHAPE, pt.switch(far, mu / _VAST_SHAPE, 0))
+        return pt.log(pt.gammainc(count, pt.switch(far, 0, mu)) + beyond)
 
     def log_prob_zero(self, parameters: Parameters) -> TensorVariable:
         return -pt.exp(parameters.location)

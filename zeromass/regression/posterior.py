@@ -10,6 +10,7 @@ import xarray as xr
 from zeromass.design.effects import Member
 from zeromass.design.matrices import as_dense
 from zeromass.design.rows import Rows
+from zeromass.regression.small_counts import suited_to
 from zeromass.regression.specification import Specification
 from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
 
@@ -154,7 +155,8 @@ class Draws:
         It is that of ``"y"``, of the ``"joint"`` outcomes that were fitted, or of ``"survival"``:
         the event of a value above y.
         """
-        likelihood, count = self.spec.likelihood.by_row, int(np.sum(inputs["y"] > 0))
+        likelihood = suited_to(self.spec.likelihood.by_row, inputs["y"])
+        count = int(np.sum(inputs["y"] > 0))
         result, (positive, zero) = np.empty(inputs["mean"].shape), _EVENTS[of]
         for quantity, rows in ((positive, slice(count)), (zero, slice(count, None))):
             if result[:, rows].size:

@@ -92,13 +92,27 @@ def _reduce(x: float) -> tuple[float, float, float]:
 
 
 @inlined
-def exp(x: float) -> float:
-    """Return exp(x), to two units in the last place."""
+def _exp_factors(x: float) -> tuple[float, float, float]:
+    """Return f, a and b with exp(x) = (1 + f) a b, where a and b are powers of two."""
     x = 710.0 if x > 710.0 else x
     x = -746.0 if x < -746.0 else x
     k, r, excess = _reduce(x)
     half = np.rint(0.5 * k)  # Two factors reach both the subnormals and infinity.
-    return (1.0 + (r + excess)) * _power_of_two(half) * _power_of_two(k - half)
+    return r + excess, _power_of_two(half), _power_of_two(k - half)
+
+
+@inlined
+def exp(x: float) -> float:
+    """Return exp(x), to two units in the last place."""
+    fraction, a, b = _exp_factors(x)
+    return (1.0 + fraction) * a * b
+
+
+@inlined
+def expm1(x: float) -> float:
+    """Return exp(x) - 1, which overflows from 709.4. Its derivative, ``exp``, shares the work."""
+    fraction, a, b = _exp_factors(x)
+    return fraction * min(a * b, 2.0**1023) + (a * b - 1.0)
 
 
 @inlined
@@ -151,12 +165,6 @@ def log1p(x: float) -> float:
     total = 1.0 + x
     lost = (x - (total - 1.0)) / total
     return log(total) + (lost if (total > 0.0) & (total < np.inf) else 0.0)
-
-
-@inlined
-def expm1(x: float) -> float:
-    """Return exp(x) - 1 for any x."""
-    return np.inf if x > 709.0 else exp_remainders(x)[0]
 
 
 @inlined

@@ -16,6 +16,7 @@ from zeromass.regression.sampler.fusion import fuse
 from zeromass.regression.sampler.layout import Layout
 from zeromass.regression.sampler.tables import tabulate
 from zeromass.regression.sampler.terms import Code, Column, Term, lower
+from zeromass.regression.small_counts import suited_to
 from zeromass.zeros.likelihood import Likelihood, Quantity, group_log_likelihood
 
 # In sorted data each row waits for the last to add to their level's gradient. Shuffling ends
@@ -33,7 +34,7 @@ def build_terms(layout: Layout, collapse: bool = True) -> list[Term]:
     by_row, positive = likelihood.by_row, rows.y > 0
     terms = [
         (_collapsed_density(layout, positive) if collapse else None)
-        or _term(layout, by_row, "log_of_family", rows, positive)
+        or _term(layout, suited_to(by_row, rows.y), "log_of_family", rows, positive)
     ]
     if by_row.mechanisms:
         terms.append(_term(layout, by_row, "log_weight", rows, positive))
