@@ -2,7 +2,7 @@
 
 p = 2 gives the Gamma of shape 1 / phi. Censoring and rounding need this at every step of the
 sampler, so the usual cases have quick routes: a power series from 0, and Gauss-Kronrod
-quadrature over a short interval. The rest use the tails, and differences for the derivatives.
+quadrature over a short interval. The rest take the slow route of ``intervals``.
 """
 
 import math
@@ -13,11 +13,19 @@ import numpy as np
 
 from zeromass.distributions.kernel.compiler import Entry, Floats, inlined, internal
 from zeromass.distributions.kernel.density import DENSITY, GRADIENT, at, is_valid
-from zeromass.distributions.kernel.elementary import digamma, exp, lgamma, log, log1mexp
-from zeromass.distributions.kernel.incomplete_gamma import log_gamma_tail
+from zeromass.distributions.kernel.elementary import (
+    LOG_2PI,
+    digamma,
+    exp,
+    exp_remainders,
+    lgamma,
+    log,
+    log_ratio,
+    stirling_error,
+)
+from zeromass.distributions.kernel.intervals import by_differences
 from zeromass.distributions.kernel.series import NEGLIGIBLE
 from zeromass.distributions.kernel.table import panel_width
-from zeromass.distributions.kernel.tails import log_positive_tail, log_tail
 
 _density = DENSITY.external
 _LARGEST_Z, _LARGEST_M, _RUN = 40.0, 50.0, 264
@@ -34,47 +42,6 @@ def _kronrod_rule() -> tuple[Floats, Floats, Floats]:
 _NODES, _KRONROD, _GAUSS = _kronrod_rule()
 # Where the two rules agree this well, the finer is good to about 1e-7.
 _AGREEMENT = 2e-4
-
-
-@internal
-def _tail(y: float, mu: float, phi: float, p: float, upper: bool) -> float:
-    if y == 0.0 or y == np.inf:
-        return (
-            -np.inf if upper == (y > 0.0) else 0.0 if p == 2.0 else log_tail(0.0, mu, phi, p, True)
-        )
-    if p == 2.0:
-        return log_gamma_tail(1.0 / phi, y / mu / phi, math.log(y / mu) - math.log(phi), upper)
-    return log_positive_tail(y, mu, phi, p, upper)
-
-
-@internal
-def _from_tails(low: float, high: float, mu: float, phi: float, p: float) -> float:
-    upper = high == np.inf or low > mu
-    near, far = (low, high) if upper else (high, low)
-    whole = _tail(near, mu, phi, p, upper)
-    return (
-        whole + log1mexp(min(_tail(far, mu, phi, p, upper) - whole, 0.0))
-        if whole > -np.inf
-        else whole
-    )
-
-
-@internal
-def _by_differences(low: float, high: float, mu: float, phi: float, p: float, out: Floats) -> None:
-    out[0] = _from_tails(low, high, mu, phi, p)
-    if out.size == 1 or out[0] == -np.inf:
-        return
-    low, high, phi = low / mu, high / mu, phi * mu ** (p - 2.0)  # In units of the mean.
-    for part in range(1, 4):
-        step = 2e-5 * min(p - 1.0, 2.0 - p if part == 3 else 1.0) * min(1.0, math.sqrt(phi))
-        change = 0.0
-        for move in (step, -step):
-            if step > 0.0:
-                factor = math.exp(move)
-                moved = factor if part == 1 else 1.0, phi * (factor if part == 2 else 1.0)
-                change += _from_tails(low, high, moved[0], moved[1], p + move * (part == 3)) / move
-        out[part] = 0.5 * change
-    out[3] += out[2] * math.log(mu)
 
 
 @internal
@@ -188,13 +155,11 @@ def _over_intervals(rows: np.ndarray, given: Floats, out: Floats, done: np.ndarr
             raise MemoryError
     else:
         for j in range(size):
-            shape, ratio = 1.0 / phi[j], y[j] / mu[j]
-            exponent = log(shape * ratio) - ratio
-            terms[0, j] = shape * exponent - lgamma(shape) - log(y[j])
-            terms[1, j], terms[2, j] = (
-                shape * (ratio - 1.0),
-                shape * (digamma(shape) - exponent - 1.0),
-            )
+            shape = 1.0 / phi[j]
+            gap, deviance = exp_remainders(min(log_ratio(y[j], mu[j]), 700.0))
+            error, error_slope = stirling_error(shape)
+            terms[0, j] = 0.5 * (log(shape) - LOG_2PI) - error - shape * deviance - log(y[j])
+            terms[1, j], terms[2, j] = shape * gap, shape * deviance + error_slope - 0.5
     for i in range(rows.size):
         middle = len(_NODES) * i + 1
         fine, coarse = 0.0, 0.0
@@ -277,7 +242,7 @@ def _mass(
     for i in range(n):
         if not done[i]:
             one[:] = 0.0
-            _by_differences(max(at(lows, i), 0.0), high[i], at(mus, i), at(phis, i), at(ps, i), one)
+            by_differences(max(at(lows, i), 0.0), high[i], at(mus, i), at(phis, i), at(ps, i), one)
             for part in range(len(out)):
                 out[part, i] = one[part]
     return 1
