@@ -93,7 +93,7 @@ def number_distinct(columns: Iterable[np.ndarray], size: int) -> tuple[np.ndarra
     """Return a number for each row, equal where the rows are, and the first row with each."""
     codes, span = np.zeros(size, np.intp), 1
     for column in columns:
-        values, levels = pd.factorize(column)
+        values, levels = pd.factorize(column, use_na_sentinel=False)
         if span * len(levels) >= 2**62:
             codes, found = pd.factorize(codes)
             span = len(found)

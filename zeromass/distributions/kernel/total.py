@@ -31,7 +31,8 @@ def _collapse(y: Floats, weights: Floats, counts: Floats, width: float) -> list[
     """
     position = np.log(y) / width
     panels, member, sizes = np.unique(np.floor(position), return_inverse=True, return_counts=True)
-    crowded = sizes > N_NODES
+    # A finer panel's nodes must always make a panel here, or their error would go unchecked.
+    crowded = sizes >= N_NODES
     t = 2 * (position - panels[member]) - 1
     moments, current, previous = [], weights, weights * t
     for _ in range(N_NODES):
