@@ -69,7 +69,9 @@ def test_single_precision_in_pytensor_changes_no_result(frame):
     def results():
         model = zm.Model("y ~ x + (1 | g)", frame, priors={"phi": zm.priors.Normal(2, 1.1)})
         fit = model.fit(seed=1, progress=False)
-        tables = fit.predict(frame[:3]), fit.check(seed=1).table
+        tables = fit.predict(frame[:3]), fit.check(seed=1).table, model.prior_check(seed=1).table
+        built = model.to_pymc()
+        assert {item.dtype for item in (*built.value_vars, built.logp())} == {"float64"}
         return [fit.loo().elpd_i, *(table.select_dtypes(np.number) for table in tables)]
 
     with pytensor.config.change_flags(floatX="float32"):
@@ -98,7 +100,7 @@ assert_unchanged(before)
 @pytest.mark.extras
 def test_numpyro_changes_no_setting_and_pymc_still_gets_its_precision():
     run("""
-import jax, numpyro.infer, pymc as pm, zeromass as zm
+import jax, pymc as pm, zeromass as zm
 from tests.tour import claims
 data = claims(100).eval("y = y * (y > 0.1)")
 model = zm.Model("y ~ x", data, family="gamma", zeros=zm.Hurdle(), detection_limit=0.1)

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cache
 from typing import Any
@@ -18,25 +18,35 @@ from tqdm import tqdm
 _MOST_THREADS = 8
 _QUIET_SECONDS = 2
 
-_blas_lock, _blas_limit, _blas_users = threading.Lock(), ExitStack(), 0
 _libraries = cache(ThreadpoolController)
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS from contending with our own threads, until the last caller has left."""
-    global _blas_users
-    with _blas_lock:
-        if not _blas_users:
-            _blas_limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
-        _blas_users += 1
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_users -= 1
-            if not _blas_users:
-                _blas_limit.close()
+def shared_setting(
+    setting: Callable[[], AbstractContextManager[Any]],
+) -> Callable[[], AbstractContextManager[None]]:
+    """Make a context that changes the process safe in threads: it holds until the last has left."""
+    lock, entered, users = threading.Lock(), ExitStack(), 0
+
+    @contextmanager
+    def shared() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if not users:
+                entered.enter_context(setting())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                users -= 1
+                if not users:
+                    entered.close()
+
+    return shared
+
+
+# Keeps BLAS from contending with our own threads.
+one_blas_thread = shared_setting(lambda: _libraries().limit(limits=1, user_api="blas"))
 
 
 def shown[T](items: Iterable[T], label: str | None, total: int) -> Iterable[T]:

@@ -25,7 +25,6 @@ from tests.comparison.exact import (
 )
 from tests.helpers import fit_at
 from zeromass.comparison.loo import psis_loo, relative_efficiency
-from zeromass.comparison.pareto import smooth_tails
 from zeromass.regression.scoring import loo, nest, plan, residuals, units
 from zeromass.regression.scoring.leverage import decisive
 from zeromass.regression.scoring.units import Units
@@ -249,27 +248,6 @@ def test_three_effects_are_integrated_out_and_four_are_not():
     assert unit_scores(four, "g")[1].all()
 
 
-@few(30)
-@given(st.sampled_from([100, 225, 226, 4000]), st.floats(0.05, 2), st.floats(0.01, 8), SEEDS)
-def test_tails_are_smoothed_as_arviz_smooths_them(count, efficiency, spread, seed):
-    rng = np.random.default_rng(seed)
-    ratios = spread * np.array(
-        [rng.normal(size=count), rng.exponential(size=count), rng.random(count)]
-    )
-    expected, expected_k = array_stats.psislw(-ratios, efficiency)
-    draws, tails, pareto_k = smooth_tails(ratios, efficiency)
-    np.put_along_axis(ratios, draws, tails, axis=1)
-    assert_allclose(pareto_k, expected_k, atol=1e-8)
-    assert_allclose(special.log_softmax(ratios, axis=1), expected, atol=1e-8)
-
-
-def test_a_tail_of_ties_has_no_pareto_k():
-    ratios = np.repeat([[0.0, 3.0]], 200, axis=1)
-    _, tails, pareto_k = smooth_tails(ratios, 1.0)
-    assert np.isnan(pareto_k).all()
-    assert np.all(tails == 3)
-
-
 @pytest.mark.parametrize("skip_calm", [False, True])
 @few(10)
 @given(SEEDS)
@@ -293,22 +271,6 @@ def test_loo_is_exact_whether_or_not_every_unit_is_smoothed(monkeypatch):
         assert_allclose(found.elpd_i, exact.loo(), atol=0.03, rtol=0.02)
         unsmoothed.append(np.sum(found.pareto_k == 0))
     assert unsmoothed[0] < unsmoothed[1]
-
-
-def test_wide_models_smooth_their_tails_without_a_call_for_each_row(monkeypatch):
-    rng = np.random.default_rng(0)
-    data = {"y": rng.poisson(2, 300), "x": rng.normal(size=300)}
-    fit = fit_at(
-        zm.Model("y ~ x", data, family="poisson"), 400, mean_coef=rng.normal(0.5, 0.05, (400, 2))
-    )
-    calls = []
-    monkeypatch.setattr(
-        "zeromass.comparison.loo.smooth_tails",
-        lambda *arguments: calls.append(len(arguments[0])) or smooth_tails(*arguments),
-    )
-    fit.loo(max_refits=0)
-    assert sum(calls) == 300
-    assert len(calls) <= 2
 
 
 @pytest.mark.parametrize(("size", "tolerance"), [(199, 1e-9), (450, 0.1)])

@@ -1,5 +1,7 @@
 """The JAX lowering against the reference tables, and against the numba one."""
 
+import sys
+
 import jax
 import numpy as np
 import pymc as pm
@@ -112,6 +114,7 @@ def test_bad_requests_name_their_remedy(frame, monkeypatch):
         model.fit(nuts_sampler="stan")
     with pytest.raises(zm.ModelError, match="cores= is an option of nutpie"):
         model.fit(nuts_sampler="numpyro", cores=2)
+    monkeypatch.delitem(sys.modules, "numpyro", raising=False)
     monkeypatch.setattr(settings, "find_spec", lambda name: None)
     with pytest.raises(zm.ModelError, match=r"\[jax\]"):
         model.fit(nuts_sampler="numpyro")

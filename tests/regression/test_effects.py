@@ -136,3 +136,13 @@ def test_the_effect_of_a_date_is_by_the_day_and_takes_dates_as_values():
     assert fit.effect("x", days[[0, 99]]).table["mean"].iloc[0] == pytest.approx(mean[99] - mean[0])
     with pytest.raises(zm.DataError, match="held dates"):
         fit.effect("x", [2020, 2021])
+
+
+def test_a_contrast_that_needs_an_empty_cell_is_refused():
+    row = np.arange(200)
+    data = {"y": Y, "a": row % 3, "b": (row % 2) * (row % 3 > 0)}
+    fit = fit_at(zm.Model("y ~ C(a) * C(b)", data, family="poisson"), mean_coef=0.1)
+    with pytest.raises(zm.ModelError, match="'a' to each value in every row, but 0 never occurs"):
+        fit.effect("a")
+    means = [fit.predict(data | {"a": [a] * 200})["mean"].mean() for a in (1, 2)]
+    assert fit.effect("a", [1, 2]).table["mean"].iloc[0] == pytest.approx(means[1] - means[0])

@@ -1,4 +1,4 @@
-"""Held-out scores from draws: by Pareto smoothing, or by a bridge to a refit."""
+"""Held-out scores from draws: by ArviZ's Pareto smoothing, or by a bridge to a refit."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,6 @@ from arviz_stats.base import array_stats
 from scipy.optimize import brentq
 from scipy.special import log_expit, logsumexp
 
-from zeromass.comparison.pareto import smooth_tails
 from zeromass.comparison.scores import good_k
 from zeromass.distributions.kernel.compiler import Floats, cached
 from zeromass.distributions.kernel.elementary import accumulate, exp
@@ -100,12 +99,11 @@ def psis_loo(
     # A unit that the posterior has no say in has no tail to fit.
     rough, pareto_k = high - low > (_CALM if skip_calm else 1e-9), np.zeros(len(low))
     if rough.any():
-        units = np.flatnonzero(rough)
-        draws, tails, pareto_k[units] = smooth_tails(-fitted.T[units], efficiency)
+        log_weights, pareto_k[rough] = array_stats.psislw(fitted[:, rough].T.copy(), efficiency)
         fitted = fitted.copy()
-        fitted[draws, units[:, None]] = -tails
+        fitted[:, rough] = -log_weights.T
         pareto_k[(high - low < _CALM) & ~(pareto_k <= 0.5)] = 0.0
-        low[units] = -tails[:, -1]
+        low[rough] = -log_weights.max(axis=1)
     copies = copies * (pareto_k <= good_k(len(scored)))  # The others are not estimated this way.
     (weights, weighted, plain), by_draw = _weigh(scored, peak, fitted, low, copies)
     elpd = peak + np.log(np.maximum(weighted, 1e-300) / weights)

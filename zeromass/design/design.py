@@ -136,7 +136,7 @@ class Design:
         if frame.empty:
             raise DataError("The data have no complete rows to fit.")
 
-        y, repeats = _response(roles, frame, sources), _repeats(frame, roles.repeats)
+        y, repeats = _response(roles, frame, sources), read_repeats(frame, roles.repeats)
         informative = _informative(roles, y, repeats, _exposure(frame, roles.exposure))
         frame, repeats = frame[informative], repeats[informative]
         columns = tuple(Column.learn(frame[n], n in predictors.factors) for n in predictors.columns)
@@ -261,7 +261,8 @@ def _exposure(frame: pd.DataFrame, name: str | None) -> np.ndarray:
     return values.to_numpy()
 
 
-def _repeats(frame: pd.DataFrame, name: str | None) -> np.ndarray:
+def read_repeats(frame: pd.DataFrame, name: str | None) -> np.ndarray:
+    """Return how many identical rows each row stands for."""
     if name is None:
         return np.ones(len(frame))
     values = read_numbers(frame[name])

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from pytensor.tensor import TensorVariable
 
-from zeromass.design.formula import as_term, formula_uses, parse_terms, term_uses
+from zeromass.design.cells import EmptyCellError
 from zeromass.design.rows import Rows, blocks, number_distinct
-from zeromass.errors import ModelError
+from zeromass.errors import ModelError, listing
 from zeromass.parallel import in_threads
 from zeromass.regression.posterior import Draws
 from zeromass.regression.specification import Specification
@@ -40,7 +40,15 @@ class Counterfactual:
         design, fitted = self.spec.design, self.spec.rows
         frame = self.spec.frame[list(design.used)].iloc[fitted.position[among]]
         plain = replace(design, groupings={})
-        rows, unexposed = plain.encode(frame.assign(**{self.column: values}))
+        try:
+            rows, unexposed = plain.encode(frame.assign(**{self.column: values}))
+        except EmptyCellError as error:
+            value = listing(np.broadcast_to(values, len(frame))[error.rows][:1])
+            raise ModelError(
+                f"An effect sets {self.column!r} to each value in every row, but {value} "
+                "never occurs with some rows' other factors, so its interaction there is unknown. "
+                "Leave it out of values=, or predict the combinations that do occur."
+            ) from None
         if len(unexposed):
             raise ModelError("An exposure in values= must be above 0.")
         if len(rows) < len(frame):
@@ -50,18 +58,17 @@ class Counterfactual:
     def _partners(self) -> list[np.ndarray]:
         """Return what shares a term with the column, and so decides how it moves a row."""
         spec, available = self.spec, set(self.spec.frame.columns)
-        names, codes = dict[str, None](), []
-        for formula in spec.design.roles.formulas.values():
-            varying = [term.terms for term in formula.groups]
-            for text in (formula.linear, *map(as_term, formula.offsets), *varying):
-                for uses in (term_uses(term, available) for term in parse_terms(text)):
-                    names |= uses.columns if self.column in uses.columns else {}
-            for term in formula.groups:
-                if self.column in formula_uses(term.terms, available).columns:
-                    codes.append(spec.rows.codes[term.group])
-        columns = (
-            spec.frame[name].iloc[spec.rows.position] for name in names.keys() - {self.column}
-        )
+        names, codes = set[str](), []
+        for part in spec.design.parts.values():  # A smooth's straight line is among its terms.
+            terms = [(term, None) for term in part.fixed.products]
+            terms += [((offset.vector.expression,), None) for offset in part.offsets]
+            varying = [(t, v.term.group) for v in part.varying for t in v.encoding.products]
+            for term, group in (*terms, *varying):
+                used = {name for factor in term for name in factor.uses(available).columns}
+                if self.column in used:
+                    names |= used - {self.column}
+                    codes += [spec.rows.codes[group]] if group else []
+        columns = (spec.frame[name].iloc[spec.rows.position] for name in names)
         return [*codes, *(pd.factorize(column)[0] for column in columns)]
 
     def merged(self, reference: Any) -> tuple[np.ndarray, np.ndarray]:

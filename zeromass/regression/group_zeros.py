@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zeromass.design.design import _repeats
+from zeromass.design.design import read_repeats
 from zeromass.design.frames import require_columns
 from zeromass.design.groups import group_rows, lies_within
 from zeromass.design.rows import Rows, number_distinct, summing
 from zeromass.errors import DataError, ModelError
 from zeromass.regression.posterior import Draws
-from zeromass.regression.prediction import frame_to_predict, summarise
+from zeromass.regression.prediction import frame_to_predict
 from zeromass.regression.scoring.levels import chain, dimensions, varying_groups
 from zeromass.regression.scoring.nest import Level
 from zeromass.regression.scoring.plan import Plan
 from zeromass.regression.scoring.units import merge_equal
+from zeromass.regression.summary import summarise
 
 _MOST_PAIRS = 200_000
 _BUDGET, _FEWEST_DRAWS = 400_000_000, 400
@@ -33,7 +34,7 @@ def _fresh_groups(draws: Draws, new: Any, group: str | None) -> tuple[Plan, pd.I
     require_columns(frame, spec.design.roles.recording_columns)
     rows = spec.rows if new is None else spec.design.encode(frame)[0]
     if new is not None and spec.design.roles.repeats in frame:
-        repeats = _repeats(frame.iloc[rows.position], spec.design.roles.repeats)
+        repeats = read_repeats(frame.iloc[rows.position], spec.design.roles.repeats)
         rows = replace(rows, repeats=repeats).take(repeats > 0)
     if len(rows) == 0:
         raise DataError("new has no complete row with any exposure, so it has no group.")

@@ -20,7 +20,6 @@ from zeromass.regression.predictive import Predictive
 from zeromass.regression.settings import as_seed
 from zeromass.regression.specification import Specification
 from zeromass.regression.summary import as_table, explain_withheld, mixture_moments, summarise_draws
-from zeromass.regression.summary import summarise as summarise
 
 MOST_VALUES = 250_000_000
 # What can be predicted, with its value for a row of no exposure.

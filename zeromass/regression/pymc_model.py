@@ -17,6 +17,7 @@ from scipy.special import expit
 
 from zeromass.design.effects import variable_name
 from zeromass.design.rows import Rows, number_distinct
+from zeromass.distributions.evaluation import building
 from zeromass.regression.parameters import ParameterGraph
 from zeromass.regression.sampler.layout import Layout
 from zeromass.regression.specification import Specification
@@ -72,6 +73,7 @@ def _mean(op: ResponseRV, rv: Any, rng: Any, size: Any, stacked: Any) -> TensorV
 
 
 @_logprob.register(ResponseRV)
+@building
 def _log_likelihood(
     op: ResponseRV, values: Any, rng: Any, size: Any, stacked: Any, **kwargs: Any
 ) -> TensorVariable:
@@ -122,6 +124,7 @@ def _parameters(spec: Specification) -> tuple[pm.Model, ParameterGraph]:
     return model, graph
 
 
+@building
 def to_pymc(spec: Specification) -> pm.Model:
     """Return the model, with the same posterior variables as a ``Fit``."""
     model, graph = _parameters(spec)
@@ -149,6 +152,7 @@ def to_pymc(spec: Specification) -> pm.Model:
     return model
 
 
+@building
 def draw_prior(spec: Specification, draws: int, seed: int) -> xr.Dataset:
     """Return the posterior variables drawn from the prior, as one chain."""
     graph = _parameters(spec)[1]

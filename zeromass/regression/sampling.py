@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from zeromass.errors import ModelError
 from zeromass.parallel import one_blas_thread
 from zeromass.regression.diagnostics import Diagnostics, describe_missed_mode, diagnose
 from zeromass.regression.sampler.coordinates import Coordinates
@@ -29,7 +28,6 @@ _ACCEPT, _GROUP_ACCEPT, _RETRY_ACCEPTS = 0.8, 0.87, (0.87, 0.95, 0.99)
 # A regular posterior does best with long steps, which halve the work. They are tried where that
 # work is large. Group effects are regular if they are many enough to determine their sd.
 _BRISK_ACCEPT, _BRISK_GROUP_ACCEPT, _BRISK_ROWS, _BRISK_LEVELS = 0.65, 0.7, 5000, 1000
-_MOST_KEPT = 500_000_000
 _LONGER, _MOST_THINNING, _MOST_STORED = 3, 9, 100_000_000
 
 
@@ -42,12 +40,6 @@ def sample(
     """Return the ``posterior`` and ``sample_stats`` groups, and their diagnostics."""
     began = time.perf_counter()
     target = Target.build(spec, settings.say)
-    if (size := settings.chains * settings.draws * len(target.start)) > _MOST_KEPT:
-        raise ModelError(
-            f"{settings.chains} chains of {settings.draws:,} draws of {len(target.start):,} "
-            f"parameters would take {8e-9 * size:.1f} GB, and the limit is {8e-9 * _MOST_KEPT:.0f} "
-            "GB. Use fewer draws."
-        )
     with one_blas_thread():
         modes = find_modes(target, settings.options.get("cores"))
         _check_estimates(spec, target.report(modes[0].coordinates.centre[None, None])[0])

@@ -159,7 +159,8 @@ def check_room(spec: Specification, draws: int, chains: int = 1) -> None:
 
 
 def _has_numpyro() -> bool:
-    return bool(find_spec("jax") and find_spec("numpyro"))
+    # ArviZ imports these lazily, and find_spec would complete that, with its side effects.
+    return all(name in sys.modules or find_spec(name) for name in ("jax", "numpyro"))
 
 
 def _check_numpyro(options: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from io import BytesIO
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -161,8 +161,19 @@ def _load(
             "Copy it again, or save the fit again."
         ) from None
     # In format 1, decimals were labelled by their text and a NaN in Arrow was not missing.
-    spec = specify(frame=frame if arguments["legacy"] else as_frame(frame), **arguments)
-    _verify(spec, idata, probe)
+    frame = frame if arguments["legacy"] else as_frame(frame)
+    first = specify(frame=frame, **arguments)
+    # It also left to chance which of two calls with one name learnt for both.
+    readings = range(2, first.design.readings + 1) if arguments["legacy"] is True else ()
+    others = (specify(frame=frame, **arguments | {"legacy": reading}) for reading in readings)
+    for spec in chain([first], others):
+        if _matches(spec, idata, probe):
+            break
+    else:
+        raise DataError(
+            "The saved draws don't fit the model as it was rebuilt from the file. Pass the same "
+            "family= and zeros= that it was fitted with, or else the file has been altered."
+        )
     spec.frame.attrs[FROM_FILE] = True
     return spec, idata
 
@@ -187,16 +198,9 @@ def _open(content: bytes, shown: str) -> xr.DataTree:
         return opened.load()
 
 
-def _verify(spec: Specification, idata: xr.DataTree, stored: np.ndarray) -> None:
-    """Refuse a fit whose rebuilt model is not the one that was saved."""
+def _matches(spec: Specification, idata: xr.DataTree, stored: np.ndarray) -> bool:
+    """Say whether the rebuilt model is the one that was saved."""
     try:
-        same = np.allclose(
-            _probe(spec, idata["posterior"].to_dataset()), stored, rtol=1e-6, atol=1e-6
-        )
+        return np.allclose(_probe(spec, idata["posterior"].to_dataset()), stored, 1e-6, 1e-6)
     except (KeyError, ValueError, IndexError):
-        same = False
-    if not same:
-        raise DataError(
-            "The saved draws don't fit the model as it was rebuilt from the file. Pass the same "
-            "family= and zeros= that it was fitted with, or else the file has been altered."
-        )
+        return False

@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 import nutpie
 import xarray as xr
+from arviz_base import rc_context
 from numba import types
 from nutpie.compile_pymc import CompiledPyMCModel
 
 from zeromass.distributions.kernel.compiler import c_function, stamped
+from zeromass.parallel import shared_setting
 from zeromass.regression.sampler.coordinates import Coordinates, compiled_evaluation
+
+# nutpie labels its draws by ArviZ's default, which the user may have changed.
+_by_chain_and_draw = shared_setting(lambda: rc_context({"data.sample_dims": ("chain", "draw")}))
 
 
 def _store(size: int, stored: int, point: Any, out: Any, addresses: Any) -> int:
@@ -49,7 +54,13 @@ def run_nuts(coordinates: Coordinates, **options: Any) -> tuple[np.ndarray, xr.D
         _shapes={"point": (size,)},
         _coords={},
     )
-    trace = nutpie.sample(model, save_warmup=False, **options)
+    try:
+        with _by_chain_and_draw():
+            trace = nutpie.sample(model, save_warmup=False, **options)
+    except ValueError as error:  # What Ctrl-C becomes while nutpie is collecting its draws.
+        raise (
+            error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error
+        ) from None
     statistics = trace.sample_stats.to_dataset()
     # These describe the sampler's private coordinates, and one is free text.
     private = [name for name in statistics if name.startswith(("divergence_", "transformation_"))]

@@ -24,7 +24,7 @@ from zeromass.regression.settings import check_limited
 
 _FEWEST_DRAWS = 100
 _MOST_RATIOS, _MOST_REFITS, _MOST_FOLDS = 100, 25, 10_000
-# Fitting a tail triples a unit's cost, so past this many units it is done only where needed.
+# Fitting a tail takes most of a millisecond, so past this many units it is done only where needed.
 _MOST_SMOOTHED = 1000
 
 

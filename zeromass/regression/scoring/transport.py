@@ -7,14 +7,14 @@ posteriors that differ by a few rows have nearly one shape, so an affine map mat
 from dataclasses import dataclass
 
 import numpy as np
+from arviz_stats.base import array_stats
 from scipy.special import logsumexp, softmax
 
-from zeromass.comparison.pareto import smooth_tails
 from zeromass.comparison.scores import good_k
 from zeromass.parallel import one_blas_thread
 from zeromass.regression.posterior import Draws
 from zeromass.regression.sampler.coordinates import Coordinates
-from zeromass.regression.sampler.curvature import fit_coordinates
+from zeromass.regression.sampler.modes import find_modes
 from zeromass.regression.sampler.target import Target
 from zeromass.regression.specification import Specification
 
@@ -55,8 +55,8 @@ class Transport:
         ratios = moved - self.log_posterior + np.log(stretch).sum()
         if not np.isfinite(ratios).all():
             return None
-        pareto_k, effective = smooth_tails(ratios[None], 1.0)[2], 1 / np.sum(softmax(ratios) ** 2)
-        usable = pareto_k.item() <= good_k(len(ratios)) and effective >= _FEWEST_EFFECTIVE
+        pareto_k, effective = array_stats.psislw(-ratios)[1], 1 / np.sum(softmax(ratios) ** 2)
+        usable = pareto_k <= good_k(len(ratios)) and effective >= _FEWEST_EFFECTIVE
         if not (usable or effective >= _EVEN_SHARE * len(ratios)):
             return None
         return -float(logsumexp(ratios, b=1 / len(ratios)))
@@ -64,7 +64,7 @@ class Transport:
 
 def _mode(spec: Specification, threads: int | None) -> tuple[Target, Coordinates]:
     target = Target.build(spec, lambda message: None)
-    return target, fit_coordinates(target, threads)
+    return target, find_modes(target, threads)[0].coordinates
 
 
 def _axes(coordinates: Coordinates) -> np.ndarray:
