@@ -36,6 +36,12 @@ def test_it_predicts_as_it_did_even_when_saved_again(tmp_path):
         assert_allclose(each.predict(fit.model.data[:8])["mean"], PREDICTED_BY_0_2_0, rtol=1e-10)
 
 
+def test_it_opens_whichever_of_its_two_calls_came_first(tmp_path):
+    zm.load(SAVED.with_stem(f"{SAVED.stem}_other_order")).save(tmp_path / "again.nc")
+    predicted = zm.load(tmp_path / "again.nc").predict()["mean"][:2]
+    assert_allclose(predicted, [1.1943567015617205, 1.8231467862212885], rtol=1e-10)
+
+
 @pytest.mark.parametrize(("reading", "first"), [(1, "a+"), (2, "a-")])
 def test_either_of_two_calls_with_one_name_may_have_come_first(frame, reading, first):
     data = frame.rename(columns={"x": "a+", "t": "a-"})

@@ -165,7 +165,7 @@ def _load(
     first = specify(frame=frame, **arguments)
     # It also left to chance which of two calls with one name learnt for both.
     readings = range(2, first.design.readings + 1) if arguments["legacy"] is True else ()
-    others = (specify(frame=frame, **arguments | {"legacy": reading}) for reading in readings)
+    others = (specify(frame=frame, **{**arguments, "legacy": k}) for k in readings)
     for spec in chain([first], others):
         if _matches(spec, idata, probe):
             break

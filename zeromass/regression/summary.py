@@ -25,6 +25,11 @@ def _ends(ordered: np.ndarray, prob: float) -> np.ndarray:
     return ordered.T[[tail, -1 - tail]]
 
 
+def _dominates(largest: np.ndarray, total: np.ndarray, count: int) -> np.ndarray:
+    """Say where one draw makes up over half of a sum. Among few draws, that can be chance."""
+    return (largest > total * max(0.5, 200 / count)) | np.isinf(total)
+
+
 def summarise_draws(
     values: np.ndarray, prob: float, withhold: bool = False, is_outcome: bool = False
 ) -> np.ndarray:
@@ -45,9 +50,8 @@ def summarise_draws(
         if withhold and count >= FEWEST_DRAWS:
             wild, rounding = few_set_mean(mean, sd, high - low, count), 1e-9 * np.abs(mean)
             wild |= ((mean < low - rounding) | (mean > high + rounding)) & (not is_outcome)
-            one_sets_sd = (2 * np.square(ordered.T[[0, -1]]).max(axis=0) > squares) & (
-                sd > rounding
-            )
+            largest = np.square(ordered.T[[0, -1]]).max(axis=0)
+            one_sets_sd = _dominates(largest, squares, count) & (sd > rounding)
             mean[wild], sd[wild | one_sets_sd] = np.nan, np.nan
     return np.transpose([mean, sd, *ends, median])
 
@@ -57,8 +61,8 @@ def mixture_moments(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
     mean = summarise_draws(means, 0.89, withhold=True)[:, 0]
     with np.errstate(over="ignore", invalid="ignore"):
         squares = variances + np.square(means - mean)
-        shared = 2 * squares.max(axis=0) <= squares.sum(axis=0)
-        return np.transpose([mean, np.where(shared, np.sqrt(squares.mean(axis=0)), np.nan)])
+        one_sets_sd = _dominates(squares.max(axis=0), squares.sum(axis=0), len(squares))
+        return np.transpose([mean, np.where(one_sets_sd, np.nan, np.sqrt(squares.mean(axis=0)))])
 
 
 def as_table(pieces: Iterable[tuple[Any, np.ndarray]], index: pd.Index) -> pd.DataFrame:

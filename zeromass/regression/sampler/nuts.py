@@ -58,9 +58,9 @@ def run_nuts(coordinates: Coordinates, **options: Any) -> tuple[np.ndarray, xr.D
         with _by_chain_and_draw():
             trace = nutpie.sample(model, save_warmup=False, **options)
     except ValueError as error:  # What Ctrl-C becomes while nutpie is collecting its draws.
-        raise (
-            error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error
-        ) from None
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
     statistics = trace.sample_stats.to_dataset()
     # These describe the sampler's private coordinates, and one is free text.
     private = [name for name in statistics if name.startswith(("divergence_", "transformation_"))]
