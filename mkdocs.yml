@@ -65,6 +65,7 @@ nav:
       - The Tweedie distribution: tweedie.md
   - Methods:
       - Numerics: numerics.md
+      - Shortcuts: shortcuts.md
       - Performance: performance.md
       - Validation: validation.md
       - Architecture and contributing: architecture.md

@@ -38,3 +38,12 @@ def test_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     namespace = {}
     exec("\n".join(examples(page)), namespace)
     assert namespace["zm"] is zm
+
+
+def test_every_shortcut_names_a_test_and_files_that_exist():
+    page = (ROOT / "docs" / "shortcuts.md").read_text(encoding="utf-8")
+    code = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("tests/**/test_*.py"))
+    named = set(re.findall(r"`(\w+)` \|$", page, re.MULTILINE))
+    assert len(named) > 50
+    assert named <= set(re.findall(r"^def test_(\w+)", code, re.MULTILINE))
+    assert set(re.findall(r"`(\w+\.py)`", page)) <= {p.name for p in ROOT.glob("zeromass/**/*.py")}

@@ -21,7 +21,7 @@ from zeromass.regression.fit import Fit
 from zeromass.regression.model import Model, load
 from zeromass.zeros import GroupState, Hurdle, Inflated
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Check",

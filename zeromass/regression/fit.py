@@ -106,7 +106,7 @@ class Fit:
         return observations(self._spec, leave_out)
 
     def summary(self, prob: float = 0.89) -> pd.DataFrame:
-        """Return ArviZ's table of the parameters, unrounded and in the data's units.
+        """Return ArviZ's table of the parameters, unrounded, and then their medians.
 
         Individual group effects are left out; they are in ``idata``.
         """
@@ -142,7 +142,8 @@ class Fit:
         Returns
         -------
         DataFrame
-            ``mean``, ``sd``, ``lower`` and ``upper``, on the index of ``new``.
+            ``mean``, ``sd``, ``lower``, ``upper`` and ``median``, on the index of ``new``. A mean
+            or sd that a few draws would set is missing, and a ``zm.FitWarning`` says why.
         """
         return Prediction.check(self._draws, new, what, seed).summary(prob, progress)
 
@@ -185,7 +186,7 @@ class Fit:
         DataFrame
             ``mean``, ``sd``, ``lower`` and ``upper`` of the count. ``rate`` is the expected
             count over the row's exposure and ``size`` the mean amount of one event, each with
-            its ``_lower`` and ``_upper``.
+            its ``_lower`` and ``_upper``. The count's ``median`` comes last.
         """
         return latent.events(self._draws, prob, self._seed(seed))
 
