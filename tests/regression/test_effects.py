@@ -146,3 +146,13 @@ def test_a_contrast_that_needs_an_empty_cell_is_refused():
         fit.effect("a")
     means = [fit.predict(data | {"a": [a] * 200})["mean"].mean() for a in (1, 2)]
     assert fit.effect("a", [1, 2]).table["mean"].iloc[0] == pytest.approx(means[1] - means[0])
+
+
+@pytest.mark.parametrize("degree", [2, 3, 4])
+def test_rounding_in_raw_powers_is_taken_for_no_jump(degree):
+    years = 1990.0 + np.arange(200) % 30
+    curve = np.polynomial.Polynomial([0, 0.3, -0.2, 0.1, 0.1][: degree + 1], domain=[1990, 2020])
+    raw = curve.convert().coef
+    model = zm.Model(f"y ~ poly(x, {degree}, raw=True)", {"x": years, "y": Y}, family="poisson")
+    got = fit_at(model, mean_coef=raw).effect("x").table["mean"].iloc[0]
+    assert got == pytest.approx(np.mean(curve.deriv()(years) * np.exp(curve(years))), rel=2e-3)

@@ -26,7 +26,7 @@ def slope_ends(draws: Draws, setter: Counterfactual, x: np.ndarray) -> np.ndarra
             return ends, (high - low) / (ends[1] - ends[0])
 
     # No one step suits a skewed column, so each row's shrinks until its slope has settled.
-    pending, step = np.arange(len(x)), 1e-4 * x.std()
+    pending, step = np.arange(len(x)), 1e-2 * x.std()
     best, errors = np.empty((2, len(x))), np.full(len(x), np.inf)
     coarse = around(pending, step)[1]
     typical = np.abs(coarse).mean(axis=1, keepdims=True) + np.finfo(float).tiny
@@ -34,6 +34,8 @@ def slope_ends(draws: Draws, setter: Counterfactual, x: np.ndarray) -> np.ndarra
     for _ in range(_ROUNDS + int(skew)):
         ends, fine = around(pending, step := step / _SHRINK)
         error = (np.abs(fine - coarse) / (np.abs(fine) + typical)).max(axis=0)
+        # The predictors must also move little, since the mean is not linear in them.
+        error = np.maximum(error, np.abs(fine).max(axis=0) * (ends[1] - ends[0]))
         better = error < errors[pending]
         best[:, pending[better]], errors[pending[better]] = ends[:, better], error[better]
         unsettled = errors[pending] > np.where(better, _AGREED, _TOLERATED)
@@ -51,6 +53,13 @@ def _predictors(
     return np.vstack([np.broadcast_to(one, (len(one), len(among))) for one in inputs])
 
 
+def _rounding(draws: Draws) -> float:
+    """Return a bound on a predictor's rounding error, which is large where raw powers cancel."""
+    parts = {f"{name}_coef": part for name, part in draws.spec.design.parts.items() if part.labels}
+    sums = (np.abs(draws.values[name]) @ part.scaling.reaches for name, part in parts.items())
+    return 1e-14 * (100 + sum(map(np.max, sums)))
+
+
 def _refuse_jumps(draws: Draws, setter: Counterfactual, x: np.ndarray) -> None:
     """Narrow down on the largest change in stretches of the data. Only a jump survives that."""
     firsts = np.unique(x, return_index=True)[1]
@@ -64,7 +73,9 @@ def _refuse_jumps(draws: Draws, setter: Counterfactual, x: np.ndarray) -> None:
         values = _predictors(draws, setter, among.repeat(_PIECES + 1), grid.ravel())
         changes = np.diff(values.reshape(len(values), *grid.shape))
         if sizes is None:
-            sizes = np.abs(changes).sum(axis=(1, 2), keepdims=True) + 1e-6
+            sizes = (
+                np.abs(changes).sum(axis=(1, 2), keepdims=True) + _rounding(draws) / _SMALLEST_JUMP
+            )
         changes = changes / sizes
         trend = np.median(changes, axis=2, keepdims=True) * detrended[:, None]
         piece = np.abs(changes - trend).max(axis=0).argmax(axis=1)
