@@ -44,7 +44,10 @@ def width() -> Iterator[str]:
         terms = " + ".join(f"x{k}" for k in range(columns))
         sample = partial(zm.Model(f"y ~ {terms}", _table(4000, columns=columns)).fit, **_QUIET)
         fit = sample()
-        times = _seconds(lambda fit=fit: zm.Fit(fit.model, fit.idata).loo()), _seconds(sample)
+        times = (
+            _seconds(lambda fit=fit: zm.Fit(fit.model, fit.idata).loo(progress=False)),
+            _seconds(sample),
+        )
         yield row("`loo`, 4,000 rows", f"{columns} columns", *(f"{t:.2f} s" for t in times))
 
 

@@ -124,16 +124,19 @@ class Target:
         vector = model.replace_rvs_by_values([self.layout.vector])
         return model.value_vars, [model.logp(model.free_RVs), *vector]
 
+    @cached_property
     @building
-    def report(self, positions: np.ndarray) -> tuple[xr.Dataset, np.ndarray]:
-        """Return the posterior variables and the log prior, from positions by (chain, draw)."""
+    def _reporter(self) -> Callable[..., list[np.ndarray]]:
         model, reported = self._model, self._graph.reported
         batched = {value: pt.tensor(shape=(None, *value.type.shape)) for value in model.value_vars}
-        arrays = self.split(positions.reshape(-1, positions.shape[-1]))
         outputs = model.replace_rvs_by_values([tensor for tensor, _ in reported.values()])
         # Scores are part of the model's structure, not of the priors that a user might vary.
         top = [variable for variable in model.free_RVs if variable.name != "scores"]
         outputs.append(model.logp(top, jacobian=False))
-        results = numpy_function(list(batched.values()), vectorize_graph(outputs, batched))(*arrays)
+        return numpy_function(list(batched.values()), vectorize_graph(outputs, batched))
+
+    def report(self, positions: np.ndarray) -> tuple[xr.Dataset, np.ndarray]:
+        """Return the posterior variables and the log prior, from positions by (chain, draw)."""
+        results = self._reporter(*self.split(positions.reshape(-1, positions.shape[-1])))
         *variables, log_prior = (r.reshape(*positions.shape[:2], *r.shape[1:]) for r in results)
         return self._graph.dataset(variables), log_prior
