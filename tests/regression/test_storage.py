@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import zeromass as zm
 from tests.reference import make_fixture
-from zeromass.regression.specification import specify
+from zeromass.regression.arguments import specify
 from zeromass.regression.storage import seal
 
 

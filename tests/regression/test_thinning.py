@@ -44,3 +44,11 @@ def test_events_from_fewer_draws_differ_by_their_monte_carlo_error(frame, monkey
     gaps = (fit.events()["mean"] - whole["mean"]).abs()
     assert gaps.any()
     assert np.all(gaps <= 4.5 * np.maximum(whole["sd"], 0.1) * np.sqrt(1 / 1000 + 1 / 4000))
+
+
+def test_other_draws_get_their_own_scores_and_diagnostics(frame):
+    fit = zm.Model("y ~ x", frame).fit(seed=1, progress=False)
+    assert fit.loo().n_samples == 4000
+    fit.idata = fit.idata.isel(draw=slice(50), missing_dims="ignore")
+    assert fit.loo().n_samples == 200
+    assert not fit.diagnostics.ok

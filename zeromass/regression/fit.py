@@ -56,14 +56,25 @@ class Fit:
     ----------
     model : Model
         The specification.
-    idata : xarray.DataTree
-        ArviZ's groups ``posterior``, ``sample_stats``, ``observed_data`` and ``constant_data``.
     """
 
     def __init__(self, model: "Model", idata: xr.DataTree) -> None:
         self.model, self.idata = model, idata
         self._spec = model._spec
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """ArviZ's groups ``posterior``, ``sample_stats``, ``observed_data`` and ``constant_data``.
+
+        To work with other draws, assign a new tree: that clears what was computed from the old.
+        """
+        return self._idata
+
+    @idata.setter
+    def idata(self, idata: xr.DataTree) -> None:
+        self._idata = idata
         self._scores: dict[tuple[str | None, int | None], LeaveOneOut] = {}
+        vars(self).pop("diagnostics", None)
 
     def __repr__(self) -> str:
         table = self._shown_summary().to_string(**_FORMATS)

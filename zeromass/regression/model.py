@@ -17,6 +17,7 @@ from zeromass.families import Family
 from zeromass.priors import Prior
 from zeromass.priors.resolution import prior_table
 from zeromass.regression import storage
+from zeromass.regression.arguments import specify
 from zeromass.regression.checking import check_draws
 from zeromass.regression.description import describe
 from zeromass.regression.fit import Fit
@@ -25,7 +26,6 @@ from zeromass.regression.posterior import Draws
 from zeromass.regression.pymc_model import draw_prior, to_pymc
 from zeromass.regression.sampling import sample
 from zeromass.regression.settings import SamplerSettings, as_seed, check_limited, check_room
-from zeromass.regression.specification import specify
 from zeromass.zeros import Mechanism
 
 _MOST_PRIOR_DRAWS = 100_000

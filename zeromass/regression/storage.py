@@ -19,12 +19,13 @@ import xarray as xr
 from zeromass import families, zeros
 from zeromass.design.frames import FROM_FILE, as_frame, kind_of, require_columns
 from zeromass.errors import DataError, ZeromassError
+from zeromass.regression.arguments import specify
 from zeromass.regression.files import target_path, write_atomically
 from zeromass.regression.migrations import from_format_1
 from zeromass.regression.posterior import Draws
 from zeromass.regression.saved_frame import frame_bytes, read_table
 from zeromass.regression.saved_model import describe_model, is_own, rebuild_arguments
-from zeromass.regression.specification import Specification, specify
+from zeromass.regression.specification import Specification
 
 FORMAT_VERSION = 2
 _GROUP = "zeromass"
