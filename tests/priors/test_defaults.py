@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -36,7 +36,7 @@ def test_the_sds_that_are_drawn_have_the_priors_in_the_table(frame):
         assert stats.kstest(values, stats.halfnorm(scale=2.5).cdf).pvalue > 1e-3
 
 
-@pytest.mark.parametrize(("count", "size", "sd"), [(8, 30, 2.0), (40, 10, 0.7), (300, 2, 2.5)])
+@pytest.mark.parametrize(("count", "size", "sd"), [(8, 30, 2.0), (40, 10, 0.7), (49, 4, 2.5)])
 def test_a_light_tail_does_not_bias_an_sd_that_the_data_determine(count, size, sd):
     rng, g = np.random.default_rng(0), np.arange(count).repeat(size)
     data = {"g": g, "y": rng.poisson(np.exp(rng.normal(0.5, sd, count)[g]))}
@@ -60,6 +60,7 @@ def predictor_prior(model, rows, part="mean"):
 
 
 @settings(max_examples=12)
+@example({0, 3}, "C(k)", "logit", None)
 @given(
     st.sets(st.integers(0, 5), max_size=2),
     st.sampled_from(["C(k)", "0 + C(k) + x", "C(k) * x", "C(k) + C(h)"]),
@@ -85,7 +86,8 @@ def test_only_amounts_that_no_positive_informs_are_narrowed(silent, terms, link,
         if link == "poisson":
             mean, root = map(np.add, (mean, root), predictor_prior(model, rows, "zero"))
         assert mean.mean() == pytest.approx(np.log(data["y"][positive].mean()))
-        assert 0.3 < np.linalg.norm(root.mean(axis=1)) < 1.1
+        sd = np.linalg.norm(root.mean(axis=1))
+        assert 0.4 < sd < 0.78 if terms == "C(k) * x" else sd == pytest.approx(0.75)
 
 
 def test_a_level_that_is_hidden_by_a_detection_limit_keeps_its_wide_prior(frame):

@@ -50,6 +50,15 @@ def test_a_population_mean_with_few_groups_is_stable_and_sensible(count):
     assert np.all(np.max(found, axis=0) < 1.2 * np.min(found, axis=0))
 
 
+@pytest.mark.parametrize(("count", "prior"), [(49, "HalfGeneralizedNormal"), (50, "HalfNormal")])
+def test_a_population_mean_is_stable_on_both_sides_of_many_groups(count, prior):
+    model = with_groups(count, 1.0)
+    assert type(model.priors.loc["mean_g_sd[Intercept]", "prior"]).__name__ == prior
+    first, second = (model.fit(seed=s, progress=False).predict({"x": [0]}).iloc[0] for s in (1, 2))
+    assert first["mean"] == pytest.approx(second["mean"], rel=0.03)
+    assert first["lower"] < 2.3 * np.exp(0.5) < first["upper"]
+
+
 def test_a_population_mean_that_cannot_be_estimated_is_withheld():
     fit = with_groups(4, 2.5).fit(seed=1, progress=False)
     sd = fit.summary().loc["mean_g_sd[Intercept]"]

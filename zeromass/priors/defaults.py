@@ -18,6 +18,8 @@ from zeromass.priors.resolution import PriorSlot
 
 # On the log or logit scale: 95% of the mass is within a factor of 134 either way.
 WIDTH = 2.5
+# From this many groups on, the likelihood alone keeps the draws of their sd out of its far tail.
+MANY_GROUPS = 50
 
 
 def coefficient_priors(

@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 from zeromass.design.effects import Member
 from zeromass.design.rows import Rows
 from zeromass.priors.defaults import (
+    MANY_GROUPS,
     coefficient_priors,
     constant_dispersion_prior,
     correlation_prior,
@@ -70,9 +71,10 @@ def default_priors(spec: Specification) -> list[PriorSlot]:
 
 
 def _sd_limit(spec: Specification, member: Member, n_groups: int) -> float | None:
-    """Return the scale of a light-tailed prior, for the sd of group effects on a log mean."""
+    """Return the scale of a light-tailed prior, for the sd of a few groups' effects on a log mean."""
     on_log_mean = member.part == "mean" and spec.likelihood.family.has_amounts
-    if not on_log_mean or member.label is None or spec.design.roles.legacy:
+    few = member.label is not None and n_groups < MANY_GROUPS
+    if not (on_log_mean and few) or spec.design.roles.legacy:
         return None
     rows, part = spec.rows, spec.rows.parts["mean"]
     weights = rows.repeats * (spec.zeros_inform_mean | (rows.y > 0))

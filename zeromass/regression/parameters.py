@@ -102,7 +102,8 @@ class ParameterGraph:
             means = centres[~given]
             if uninformed is not None:  # The mean's coefficients come first.
                 own, axes = slice(len(uninformed.standard)), uninformed.standard
-                means[own] += axes @ (uninformed.typical / uninformed.narrowing - means[own] @ axes)
+                along = np.linalg.solve(uninformed.narrowing, uninformed.typical)
+                means[own] += axes @ (along - means[own] @ axes)
             variable = pm.Normal("standardised", self.data(means), WIDTH)
             self.starts[variable] = means, 1.0
             self.places |= {k: (variable, at, 1) for at, k in enumerate(np.flatnonzero(~given))}
@@ -145,7 +146,7 @@ class ParameterGraph:
     ) -> None:
         """Make the uninformed amounts a narrow copy of the free variable in their directions."""
         change = np.zeros((len(uninformed.typical), len(from_free)))
-        change[:, : len(uninformed.standard)] = uninformed.narrowing * uninformed.standard.T
+        change[:, : len(uninformed.standard)] = uninformed.narrowing @ uninformed.standard.T
         for name, level in uninformed.levels.items():
             own = self.first_coefficient[name] + np.arange(level.shape[1])
             change -= (level / spreads[own]) @ from_free[own]

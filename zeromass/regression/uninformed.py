@@ -17,7 +17,7 @@ from zeromass.priors.defaults import WIDTH
 
 # The sd of the log of such an amount: within a factor of 3.3 of the typical one, at 89%.
 AMOUNT_WIDTH = 0.75
-_UNSEEN = 1e-11
+_UNSEEN, _MOST_STEPS = 1e-11, 30
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Uninformed:
         Summed over parts, ``levels[part] @ coefficients`` says how far along each direction the
         amounts lie. ``typical`` is its value where they are those of the typical positive.
     narrowing
-        The factor on the usual width.
+        The matrix from independent moves of the usual width to moves along the directions.
     positions
         Where the rows whose amounts they move stand in the user's frame.
     """
@@ -41,7 +41,7 @@ class Uninformed:
     standard: np.ndarray
     levels: Mapping[str, np.ndarray]
     typical: np.ndarray
-    narrowing: float
+    narrowing: np.ndarray
     positions: np.ndarray
 
     @classmethod
@@ -80,9 +80,24 @@ class Uninformed:
             standard,
             {name: least_squares @ zeros.parts[name].matrix for name in amount_parts},
             least_squares.sum(axis=1) * typical,
-            min(1.0, AMOUNT_WIDTH / WIDTH / float(np.median(sizes[moved]))),
+            AMOUNT_WIDTH / WIDTH * _evening(moves[moved]),
             zeros.position[moved],
         )
+
+
+def _evening(moves: np.ndarray) -> np.ndarray:
+    """Return a map from standard normals under which the rows that move most have an sd of 1.
+
+    That is the ellipsoid of a D-optimal design. For a factor's levels one step reaches it.
+    """
+    weights = np.ones(len(moves))
+    for step in range(_MOST_STEPS):
+        root = np.linalg.inv(np.linalg.cholesky(moves.T @ (moves * weights[:, None]))).T
+        variances = np.square(moves @ root).sum(axis=1)
+        if step and variances.max() < 1.05:
+            break
+        weights *= variances
+    return root
 
 
 def _null_space(gram: np.ndarray) -> np.ndarray:
