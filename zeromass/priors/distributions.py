@@ -117,7 +117,7 @@ class HalfNormal(Prior):
 class HalfGeneralizedNormal(Prior):
     """A prior on x > 0 in proportion to exp(-(x / ``scale``)^``power``).
 
-    With a power of 4 it is nearly flat up to half its scale, and has 97% of its mass below 1.1
+    With a power of 4 it is nearly flat up to half its scale, and has 96% of its mass below 1.1
     times that. As the prior of a group sd on the log scale, it gives a new group a finite mean.
     """
 

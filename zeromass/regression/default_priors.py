@@ -71,7 +71,7 @@ def default_priors(spec: Specification) -> list[PriorSlot]:
 
 
 def _sd_limit(spec: Specification, member: Member, n_groups: int) -> float | None:
-    """Return the scale of a light-tailed prior, for the sd of a few groups' effects on a log mean."""
+    """Return the scale of a light-tailed prior, for the sd of a few groups' log means."""
     on_log_mean = member.part == "mean" and spec.likelihood.family.has_amounts
     few = member.label is not None and n_groups < MANY_GROUPS
     if not (on_log_mean and few) or spec.design.roles.legacy:
