@@ -11,6 +11,7 @@ from zeromass.design.frames import is_missing, read_labels, require_columns
 from zeromass.design.labels import (
     LOOKALIKE,
     fold,
+    fold_number,
     refuse_near_duplicates,
     refuse_rounded_labels,
     spelled_as,
@@ -111,8 +112,8 @@ def _checked_text(column: pd.Series, labels: pd.Series, known: pd.Index) -> pd.I
         codes = labels.cat.codes.to_numpy()
         refuse_rows(
             labels,
-            (new & text.map(fold).isin(known.map(fold)))[codes],
-            f"{column.name!r} differs from a known group {LOOKALIKE}",
+            (new & text.map(fold_number).isin(known.map(fold_number)))[codes],
+            f"{column.name!r} differs from a known group {LOOKALIKE}, or in a number's digits",
             f"Correct it. If it is a new group, {_DECLARE}.",
         )
         refuse_rounded_labels(column[new[codes]])

@@ -27,6 +27,13 @@ def fold(label: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold().removesuffix(".")
 
 
+def fold_number(label: str) -> str:
+    """Fold a label, and a number to its value: "007" is 7, and a fraction has float32's digits."""
+    if (value := _value(label)) is None:
+        return fold(label)
+    return str(int(value)) if value == int(value) else f"{float(value):.6e}"
+
+
 def refuse_near_duplicates(column: pd.Series, labels: pd.Series, remedy: str) -> None:
     """Refuse text labels that look the same, unless declared categorical."""
     if isinstance(column.dtype, pd.CategoricalDtype):
