@@ -181,14 +181,9 @@ def test_a_number_finds_its_level_however_that_is_spelled(levels, new):
     assert rows.parts["mean"].matrix[0, 1] == 1
 
 
-@pytest.mark.parametrize(
-    ("levels", "slip", "new"), [([7, 8], "007", "009"), ([0.1, 0.2], np.float32(0.1), 0.1001)]
-)
-def test_another_spelling_of_a_known_number_is_not_a_new_group(levels, slip, new):
-    fitted = model("y ~ (1 | g)", g=np.resize(levels, 24))
-    with pytest.raises(zm.DataError, match=r"'g' differs from a known group.*number's digits"):
-        groups(fitted, {"g": np.array([slip])})
-    assert list(groups(fitted, {"g": [new]})) == [2]
+def test_text_finds_a_group_that_was_fitted_as_a_number():
+    fitted = model("y ~ (1 | g)", g=np.resize([7, 8], 24))
+    assert list(groups(fitted, {"g": ["008", "007", "009"]})) == [1, 0, 2]
 
 
 def test_a_number_with_two_spellings_is_refused():

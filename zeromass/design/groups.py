@@ -2,16 +2,17 @@
 
 import re
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from zeromass.design.frames import is_missing, read_labels, require_columns
 from zeromass.design.labels import (
     LOOKALIKE,
     fold,
-    fold_number,
     refuse_near_duplicates,
     refuse_rounded_labels,
     spelled_as,
@@ -34,12 +35,15 @@ class Grouping:
         The levels as results show them.
     beside
         The columns that it was learnt beside, which are not misspellings of its own.
+    numeric
+        Those of its columns whose labels are numbers.
     """
 
     columns: tuple[str, ...]
     keys: pd.MultiIndex
     labels: pd.Index
     beside: frozenset[str] = frozenset()
+    numeric: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -60,7 +64,9 @@ class Grouping:
         levels = [pd.Index(np.asarray(labels.iloc[first])) for labels in read]
         keys = pd.MultiIndex.from_arrays([level.astype(str) for level in levels])
         shown = levels[0] if len(columns) == 1 else pd.Index([":".join(key) for key in keys])
-        return cls(columns, keys, shown.rename(":".join(columns)), frozenset(frame.columns)), codes
+        numeric = frozenset(compress(columns, map(is_numeric_dtype, levels)))
+        shown = shown.rename(":".join(columns))
+        return cls(columns, keys, shown, frozenset(frame.columns), numeric), codes
 
     def is_in(self, frame: pd.DataFrame) -> bool:
         """Say whether a frame has its columns. Refuse one that is misplaced or misnamed."""
@@ -83,7 +89,9 @@ class Grouping:
         read = [read_labels(frame[name]) for name in self.columns]
         codes, first = _combinations(read)
         keys = [
-            _checked_text(frame[name], labels, known)[labels.cat.codes.to_numpy()[first]]
+            _checked_text(frame[name], labels, known, name in self.numeric)[
+                labels.cat.codes.to_numpy()[first]
+            ]
             for name, labels, known in zip(self.columns, read, self.keys.levels, strict=True)
         ]
         position = self.keys.get_indexer(pd.MultiIndex.from_arrays(keys))
@@ -104,16 +112,16 @@ def _combinations(read: list[pd.Series]) -> tuple[np.ndarray, np.ndarray]:
     return np.argsort(order)[codes], first[order]
 
 
-def _checked_text(column: pd.Series, labels: pd.Series, known: pd.Index) -> pd.Index:
+def _checked_text(column: pd.Series, labels: pd.Series, known: pd.Index, numeric: bool) -> pd.Index:
     """Return the levels of new rows as text, unless one that is new looks like a slip."""
-    text = spelled_as(labels, known)
+    text = spelled_as(labels, known, numeric)
     new = ~text.isin(known)
     if new.any() and not isinstance(column.dtype, pd.CategoricalDtype):
         codes = labels.cat.codes.to_numpy()
         refuse_rows(
             labels,
-            (new & text.map(fold_number).isin(known.map(fold_number)))[codes],
-            f"{column.name!r} differs from a known group {LOOKALIKE}, or in a number's digits",
+            (new & text.map(fold).isin(known.map(fold)))[codes],
+            f"{column.name!r} differs from a known group {LOOKALIKE}",
             f"Correct it. If it is a new group, {_DECLARE}.",
         )
         refuse_rounded_labels(column[new[codes]])

@@ -27,13 +27,6 @@ def fold(label: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold().removesuffix(".")
 
 
-def fold_number(label: str) -> str:
-    """Fold a label, and a number to its value: "007" is 7, and a fraction has float32's digits."""
-    if (value := _value(label)) is None:
-        return fold(label)
-    return str(int(value)) if value == int(value) else f"{float(value):.6e}"
-
-
 def refuse_near_duplicates(column: pd.Series, labels: pd.Series, remedy: str) -> None:
     """Refuse text labels that look the same, unless declared categorical."""
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -62,15 +55,16 @@ def refuse_rounded_labels(column: pd.Series) -> None:
     )
 
 
-def spelled_as(labels: pd.Series, known: pd.Index) -> pd.Index:
+def spelled_as(labels: pd.Series, known: pd.Index, of_numbers: bool = False) -> pd.Index:
     """Return each level of a categorical as text, spelled as the known text that it stands for.
 
-    A number has no spelling of its own, so 7 is a known "007" and 1 a known "1.0".
+    A number has no spelling of its own, so 7 is a known "007" and 1 a known "1.0". If the known
+    labels are ``of_numbers``, the reverse holds too.
     """
     levels = labels.cat.categories
     text = levels.astype(str)
     unknown = ~text.isin(known)
-    if not unknown.any() or types.infer_dtype(levels) == "string":
+    if not unknown.any() or (types.infer_dtype(levels) == "string" and not of_numbers):
         return text
     by_value: dict[Decimal | None, list[str]] = defaultdict(list)
     for spelling in known:
