@@ -1,5 +1,8 @@
 """Random draws against their distributions, anywhere and on both sides of each switch."""
 
+import math
+
+import mpmath as mp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -57,4 +60,22 @@ def test_latent_counts_anywhere_and_beside_the_normal(variance, sides, p, seed):
         chances = special.softmax(n * tilt - special.gammaln(n + 1) - special.gammaln(n * alpha))
         drawn = draw_events(rng, np.full(4000, np.log(m)), np.full(4000, p))
         at = (drawn - n[0]).astype(int)
+        assert_uniform(np.cumsum(chances)[at] - rng.random(len(at)) * chances[at])
+
+
+@settings(max_examples=15)
+@given(st.one_of(st.just(1e7), logs(7, 28)), BOTH_SIDES, logs(-1.5, 0.5), SEEDS)
+def test_latent_counts_where_p_is_all_but_1(term_size, sides, variance, seed):
+    rng = np.random.default_rng(seed)
+    for side in sides:
+        log_m = 0.5 * np.log(term_size * side * variance)
+        m = math.exp(log_m)
+        n, p = np.arange(int(m) - 20, int(m) + 20), 1 + variance / m
+        with mp.workdps(60):
+            b = mp.mpf(p) - 1
+            alpha = (1 - b) / b
+            tilt = mp.log(m) / b + alpha * mp.log(alpha)
+            terms = [k * tilt - mp.loggamma(k + 1) - mp.loggamma(k * alpha) for k in n.tolist()]
+            chances = special.softmax([float(term - max(terms)) for term in terms])
+        at = (draw_events(rng, np.full(4000, log_m), np.full(4000, p)) - n[0]).astype(int)
         assert_uniform(np.cumsum(chances)[at] - rng.random(len(at)) * chances[at])

@@ -5,6 +5,7 @@ the rate, which is m with mu in the place of y.
 """
 
 import mpmath as mp
+import numba
 import numpy as np
 import pytest
 from hypothesis import assume, example, given, settings
@@ -14,11 +15,13 @@ from scipy import special, stats
 from tests.distributions.test_accuracy import error
 from tests.strategies import BOTH_SIDES, SEEDS, logs
 from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS
+from zeromass.distributions.kernel.intervals import by_differences
 from zeromass.stats import tweedie
 
 POWERS = st.one_of(st.floats(1.01, 1.99), st.sampled_from([1.002, 1.01, 1.5, 1.99, 1.998]))
 UNITS, SCORES = logs(-8, 8), st.floats(-6, 6)
 DENSITY, MASS = ROW_FUNCTIONS["logpdf_with_gradient"], ROW_FUNCTIONS["log_mass_with_gradient"]
+BY_DIFFERENCES = numba.njit(lambda *given: by_differences(*given))
 
 
 def point(m, rate, p, mu):
@@ -210,6 +213,22 @@ def test_the_saddlepoint_tail_beside_the_mean(size, sides, p, gap):
 
 
 @settings(max_examples=10)
+@given(logs(8.1, 10), BOTH_SIDES, st.floats(-5, 5))
+def test_the_saddlepoint_tail_where_p_is_all_but_1(m, sides, score):
+    """Each count's Gamma is so narrow that it is normal, and the series is a smoothed Poisson."""
+    for side in sides:
+        p = 1 + 4 * side / m
+        law = tweedie(1.0, 1 / (m * (2 - p)), p)
+        y = 1 + score * law.std()
+        n = np.floor(m * y) + np.arange(-40, 41)
+        above = special.ndtr((n - m * y) / np.sqrt(n * (p - 1)))
+        with mp.workdps(40):
+            chances = [float(mp.exp(k * mp.log(m) - m - mp.loggamma(k + 1))) for k in n]
+            first, ratio = chances[-1], m / (n[-1] + np.arange(1, 14 * np.sqrt(m)))
+        assert error(law.logsf(y), np.log(above @ chances + first * ratio.cumprod().sum())) < 1e-9
+
+
+@settings(max_examples=10)
 @given(BOTH_SIDES, st.floats(1.01, 1.9), logs(-3, 1))
 def test_the_tails_beside_the_least_rate(sides, p, ratio):
     alpha = (2 - p) / (p - 1)
@@ -275,6 +294,17 @@ def test_the_mass_beside_each_switch(switch, sides, mu, p, any_phi):
     for side in sides:
         low, phi = MASS_SWITCHES[switch](side, mu, p, any_phi)
         assert_series_mass(low, 1.0, mu, phi, p)
+
+
+@settings(max_examples=10)
+@given(BOTH_SIDES, st.floats(1.01, 1.9), logs(-4, -2.5), st.floats(-2, 2))
+def test_a_short_interval_beside_the_count_from_which_there_are_no_troughs(sides, p, width, score):
+    for side in sides:
+        m = 100 * side / (p - 1)
+        high, mu, phi, _ = point(m, away(m, p, score), p, 1.0)
+        low, found = high - width * np.sqrt(phi), np.empty(1)
+        BY_DIFFERENCES(low, high, mu, phi, p, found)
+        assert error(found[0], integrated_density(low, high, mu, phi, p)[0]) < 3e-7
 
 
 @settings(max_examples=30)

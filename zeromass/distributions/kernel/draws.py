@@ -6,13 +6,24 @@ import numpy as np
 
 from zeromass.distributions.kernel.compiler import Floats, cached, inlined, internal
 from zeromass.distributions.kernel.density import is_valid
-from zeromass.distributions.kernel.elementary import TINY, exp, expm1, lgamma, log, log_ratio
+from zeromass.distributions.kernel.elementary import (
+    TINY,
+    exp,
+    expm1,
+    lgamma,
+    log,
+    log_ratio,
+    poisson_deviance,
+    stirling_error,
+)
 
 # NumPy's Poisson sampler loses accuracy and then fails at large rates.
 _NORMAL_FROM = 1e10
 _INVERSION_BELOW = 12.0
 # From this rate on, the standard deviation is below the spacing of floats at mu.
 _CERTAIN_FROM = 1e87
+# The series' textbook terms are quicker, but are of size m / (p - 1) and cancel.
+_TEXTBOOK_BELOW = 1e7
 _BLOCK = 512
 _INVALID = "A Tweedie needs finite mu > 0, finite phi > 0 and 1 < p < 2."
 
@@ -143,18 +154,22 @@ def draw_events(rng: np.random.Generator, log_m: Floats, p: Floats) -> Floats:
     for i in range(log_m.size):
         m, b = math.exp(log_m[i]), p[i] - 1.0
         sd, alpha = math.sqrt(m * b), (1.0 - b) / b
-        if sd > 50.0 or m > 1e9:
+        if sd > 50.0 or m > 2.0**52:  # Beyond that, floats have gaps between whole numbers.
             out[i] = np.rint(m + sd * rng.standard_normal())
             continue
         first = max(1.0, np.floor(m - 7.0 * sd - 1.0))
-        count, tilt = (
-            int(m + 7.0 * sd + 10.0 * b + 3.0 - first),
-            log_m[i] / b + alpha * math.log(alpha),
-        )
+        count = int(m + 7.0 * sd + 10.0 * b + 3.0 - first)
         padded = (count + 3) // 4 * 4  # Whole vectors.
-        for k in range(padded):
-            n = first + k
-            weights[k] = n * tilt - lgamma(n + 1.0) - lgamma(n * alpha)
+        if m < _TEXTBOOK_BELOW * b:
+            tilt = log_m[i] / b + alpha * math.log(alpha)
+            for k in range(padded):
+                n = first + k
+                weights[k] = n * tilt - lgamma(n + 1.0) - lgamma(n * alpha)
+        else:
+            for k in range(padded):
+                n = first + k
+                deviance = poisson_deviance(n, m, n - m, log_ratio(n, m))
+                weights[k] = -deviance / b - stirling_error(n)[0] - stirling_error(n * alpha)[0]
         peak, total = weights[:count].max(), 0.0
         for k in range(padded):
             weights[k] = exp(weights[k] - peak)
