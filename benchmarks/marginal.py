@@ -9,9 +9,9 @@ from scipy import optimize, special, stats
 
 import zeromass as zm
 from benchmarks.records import plain_name
+from zeromass.comparison.units import Units
+from zeromass.inference.posterior import Draws
 from zeromass.priors.defaults import WIDTH
-from zeromass.regression.posterior import Draws
-from zeromass.regression.scoring.units import Units
 
 
 class Marginal:

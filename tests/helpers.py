@@ -4,9 +4,9 @@ import numpy as np
 import xarray as xr
 
 import zeromass as zm
-from zeromass.regression.inference_data import assemble
-from zeromass.regression.pymc_model import draw_prior
-from zeromass.regression.sampler.target import Target
+from zeromass.compiler.target import Target
+from zeromass.io.inference_data import assemble
+from zeromass.specification.pymc_model import draw_prior
 
 
 def fit_at(model, draws=2, **values):

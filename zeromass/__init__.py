@@ -17,8 +17,8 @@ from zeromass.errors import (
     PriorWarning,
     ZeromassError,
 )
-from zeromass.regression.fit import Fit
-from zeromass.regression.model import Model, load
+from zeromass.fit import Fit
+from zeromass.model import Model, load
 from zeromass.zeros import GroupState, Hurdle, Inflated
 
 __version__ = "0.3.0"

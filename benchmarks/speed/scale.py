@@ -11,7 +11,7 @@ import pandas as pd
 
 import zeromass as zm
 from benchmarks.speed.harness import heading, peak_memory, row, run
-from zeromass.regression.sampler.target import Target
+from zeromass.compiler.target import Target
 
 # Rows, groups, and levels of each of three factors.
 _SIZES = (

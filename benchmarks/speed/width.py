@@ -10,10 +10,10 @@ import pandas as pd
 
 import zeromass as zm
 from benchmarks.speed.harness import RAIN, RANDHIE, heading, row
+from zeromass.compiler.target import Target
+from zeromass.inference.curvature import fit_coordinates
+from zeromass.inference.modes import find_modes
 from zeromass.parallel import one_blas_thread
-from zeromass.regression.sampler.curvature import fit_coordinates
-from zeromass.regression.sampler.modes import find_modes
-from zeromass.regression.sampler.target import Target
 
 _QUIET: dict[str, Any] = {"seed": 1, "progress": False}
 

@@ -24,10 +24,12 @@ from tests.comparison.exact import (
     with_repeats,
 )
 from tests.helpers import fit_at
-from zeromass.comparison.loo import psis_loo, relative_efficiency
-from zeromass.regression.scoring import loo, nest, plan, residuals, units
-from zeromass.regression.scoring.leverage import decisive
-from zeromass.regression.scoring.units import Units
+from zeromass.checks import residuals
+from zeromass.comparison import loo, plan, units
+from zeromass.comparison import marginal as nest
+from zeromass.comparison.leverage import decisive
+from zeromass.comparison.psis import psis_loo, relative_efficiency
+from zeromass.comparison.units import Units
 
 QUIET = {"seed": 1, "progress": False}
 SEEDS = st.integers(0, 2**31)

@@ -12,9 +12,9 @@ from scipy import special, stats
 
 import zeromass as zm
 from tests.helpers import fit_at
-from zeromass.comparison.loo import bridged_score
-from zeromass.regression.scoring.refits import Refitter, refit_scores
-from zeromass.regression.scoring.units import Units
+from zeromass.comparison.psis import bridged_score
+from zeromass.comparison.refits import Refitter, refit_scores
+from zeromass.comparison.units import Units
 
 QUIET = {"seed": 1, "progress": False}
 Z = np.linspace(-8, 8, 641)

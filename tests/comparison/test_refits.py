@@ -14,10 +14,10 @@ from scipy import stats
 import zeromass as zm
 from tests.comparison.exact import with_repeats
 from tests.helpers import fit_at
-from zeromass.regression import model as model_module
-from zeromass.regression import settings
-from zeromass.regression.scoring import refits
-from zeromass.regression.scoring.units import Units
+from zeromass import model as model_module
+from zeromass.comparison import refits
+from zeromass.comparison.units import Units
+from zeromass.inference import settings
 
 QUIET = {"seed": 1, "progress": False}
 Y = np.random.default_rng(0).poisson(3, 120)

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 import zeromass as zm
 from tests.design.formulas import awkward_table, right_sides
 from zeromass.design.frames import as_frame
-from zeromass.regression.inference_data import assemble
-from zeromass.regression.pymc_model import draw_prior
+from zeromass.io.inference_data import assemble
+from zeromass.specification.pymc_model import draw_prior
 
 TABLE = awkward_table()
 LIBRARIES = [lambda d: d, pl.from_pandas, pa.Table.from_pandas, lambda d: d.to_dict("list")]

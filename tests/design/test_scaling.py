@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import zeromass as zm
+from zeromass.compiler.layout import Layout
 from zeromass.design import encoding, scaling
 from zeromass.design.matrices import as_dense
 from zeromass.design.standardising import Standardiser
-from zeromass.regression.pymc_model import _parameters
-from zeromass.regression.sampler.layout import Layout
+from zeromass.specification.pymc_model import _parameters
 
 
 def table(levels, seed=0, rows=300):

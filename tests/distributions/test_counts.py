@@ -13,8 +13,8 @@ from scipy import stats
 import zeromass as zm
 from tests.strategies import BOTH_SIDES, SEEDS, logs
 from zeromass.families import BY_NAME
-from zeromass.regression.small_counts import suited_to
 from zeromass.zeros.likelihood import Likelihood
+from zeromass.zeros.small_counts import suited_to
 
 both_families = pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
 COUNTS = logs(0, 15).map(np.floor)

@@ -15,12 +15,12 @@ import zeromass as zm
 from tests.distributions.test_accuracy import assert_reference_density, assert_reference_tails
 from tests.distributions.test_tweedie import assert_same_posterior
 from tests.helpers import sampler_target
+from zeromass.compiler import tables
 from zeromass.distributions.jax_backend.density import log_density
 from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS
-from zeromass.regression import settings
-from zeromass.regression.sampler import tables
-from zeromass.regression.sampler.curvature import fit_coordinates
-from zeromass.regression.sampler.jax_target import jax_log_posterior
+from zeromass.inference import settings
+from zeromass.inference.curvature import fit_coordinates
+from zeromass.inference.jax_target import jax_log_posterior
 
 pytestmark = pytest.mark.extras
 

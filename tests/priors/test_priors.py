@@ -5,7 +5,7 @@ from scipy import stats
 
 import zeromass as zm
 from zeromass import priors
-from zeromass.regression.pymc_model import draw_prior
+from zeromass.specification.pymc_model import draw_prior
 
 
 def test_the_table_lists_what_can_be_set(frame):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import zeromass as zm
-from zeromass.regression.storage import FORMAT_VERSION
+from zeromass.io.storage import FORMAT_VERSION
 
 
 def path_of(format_version):

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import zeromass as zm
 from tests.helpers import fit_at, row_scores, sampler_log_likelihood
-from zeromass.regression.pymc_model import draw_prior
+from zeromass.specification.pymc_model import draw_prior
 
 DATA = pd.DataFrame({"y": [0.5, 3.0, 7.5, 41.0], "t": [0.5, 1, 4, 20]})
 AT = {"mean_coef": np.log(2), "dispersion_coef": -np.log(3)}

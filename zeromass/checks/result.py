@@ -135,6 +135,6 @@ class Check:
         figure : matplotlib Figure or SubFigure, optional
             Where to draw. By default, a new figure.
         """
-        from zeromass.checks.plots.panel import plot_check  # Matplotlib is slow to import.
+        from zeromass.plots.panel import plot_check  # Matplotlib is slow to import.
 
         return plot_check(self, figure)

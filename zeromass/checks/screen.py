@@ -167,7 +167,7 @@ class Screen:
 
     def plot(self) -> "Figure":
         """Draw each measure as p implies it, against the data's own."""
-        from zeromass.checks.plots.screen import plot_screen  # Matplotlib is slow to import.
+        from zeromass.plots.screen import plot_screen  # Matplotlib is slow to import.
 
         return plot_screen(self.table, self.implied, MEASURES)
 

@@ -51,7 +51,7 @@ class Comparison(pd.DataFrame):
 
     def plot(self) -> "Figure":
         """Draw each model's distance from the best, with two standard errors."""
-        from zeromass.checks.plots.comparison import (
+        from zeromass.plots.comparison import (
             plot_comparison,  # Matplotlib is slow to import.
         )
 

@@ -1,127 +1,129 @@
-"""Held-out scores from draws: by ArviZ's Pareto smoothing, or by a bridge to a refit."""
+"""Leave-one-out and k-fold cross-validation of a fit."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-from arviz_stats.base import array_stats
-from scipy.optimize import brentq
-from scipy.special import log_expit, logsumexp
 
-from zeromass.comparison.scores import good_k
-from zeromass.distributions.kernel.compiler import Floats, cached
-from zeromass.distributions.kernel.elementary import accumulate, exp
+from zeromass.comparison.leverage import decisive
+from zeromass.comparison.psis import (
+    Estimates,
+    log_mean_exp,
+    monte_carlo_error,
+    psis_loo,
+    relative_efficiency,
+)
+from zeromass.comparison.refits import Refitter
+from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, good_k, totals
+from zeromass.comparison.units import Units, affordable, observations
+from zeromass.errors import ModelError, listing
+from zeromass.inference.posterior import Draws
+from zeromass.inference.settings import check_limited
 
-# Weights that all lie within a factor of 2 can't mislead, whatever shape their tail has.
-_CALM = float(np.log(2))
-# Each takes a millisecond, and their mean only sets the length of the smoothed tail.
-_MOST_SAMPLE_SIZES = 200
-
-
-def relative_efficiency(posterior: xr.Dataset) -> float:
-    """Return the share of draws that are effectively independent, as ``arviz.loo`` takes it."""
-    if posterior.sizes["chain"] == 1:
-        return 1.0
-    shape = posterior.sizes["chain"], posterior.sizes["draw"]
-    variables = [variable.to_numpy().reshape(*shape, -1) for variable in posterior.values()]
-    stride = -(-sum(values.shape[2] for values in variables) // _MOST_SAMPLE_SIZES)
-    chosen = np.concatenate([values[..., ::stride] for values in variables], axis=2)
-    sizes = array_stats.ess(chosen, chain_axis=0, draw_axis=1, method="mean")
-    return float(sizes.mean() / np.prod(shape))
+_FEWEST_DRAWS = 100
+_MOST_RATIOS, _MOST_REFITS, _MOST_FOLDS = 100, 25, 10_000
+# Fitting a tail takes most of a millisecond, so past this many units it is done only where needed.
+_MOST_SMOOTHED = 1000
 
 
-def monte_carlo_error(pulls: Floats) -> float:
-    """Return the standard error of a total, from each draw's pull on it in the chains' order."""
-    if not pulls.any():
-        return 0.0
-    return float(np.sqrt(pulls @ pulls * len(pulls) / array_stats.ess(pulls[None], method="mean")))
+def leave_one_out(
+    draws: Draws,
+    idata: xr.DataTree,
+    leave_out: str | None,
+    max_refits: int | None,
+    refitter: Refitter,
+) -> LeaveOneOut:
+    """Score by importance sampling, and refit the units for which that can't be trusted."""
+    most_ratios, most_refits = (
+        (_MOST_RATIOS, _MOST_REFITS) if max_refits is None else [max_refits] * 2
+    )
+    if len(draws) < _FEWEST_DRAWS:
+        raise ModelError(
+            f"LOO needs {_FEWEST_DRAWS} or more draws, not {len(draws)}. Fit with more."
+        )
+    spec, units = draws.spec, Units.of(draws.spec, leave_out)
+    plan, same = units.merged_plan(draws)
+    first = np.unique(same, return_index=True)[1]
+    thinned = affordable(draws, plan)
+    posterior, facts = idata["posterior"].to_dataset(), sampler_facts(idata)
+    # Resampling repeats draws in no order, which ArviZ's sample size can't see.
+    ess = facts.get("importance_ess") or relative_efficiency(posterior) * len(draws)
+    efficiency = ess / len(draws) if len(thinned) == len(draws) else min(1.0, ess / len(thinned))
+    copies = np.bincount(same[units.reported]).astype(float)
+
+    def estimate(block: np.ndarray, of_y: np.ndarray, fitted: np.ndarray) -> Estimates:
+        return psis_loo(of_y, fitted, copies[block], efficiency, len(first) > _MOST_SMOOTHED)
+
+    scores, distrusted = np.empty((3, len(first))), np.zeros(len(first), bool)
+    pulls = np.zeros(len(thinned))
+    for block, found, doubts in plan.scores(thinned, estimate, "Scoring" * refitter.progress):
+        scores[:, block], distrusted[block] = found.by_unit, doubts
+        pulls += found.by_draw
+    elpd, in_sample, pareto_k = scores
+    # Leverage means nothing where tight priors leave the draws no room to learn from a unit.
+    distrusted |= decisive(spec, plan) & (in_sample - elpd > 1e-6)
+    doubted = np.flatnonzero(distrusted | ~(pareto_k <= good_k(len(thinned))))
+    seed, elpd[doubted] = posterior.attrs["seed"], np.nan
+    if len(doubted) <= most_ratios:
+        elpd[doubted] = refitter.by_evidence(spec, units, first[doubted], seed)
+        left = doubted[np.isnan(elpd[doubted])]
+        elpd[left] = refitter.by_transport(draws, units, first[left])
+    left = doubted[np.isnan(elpd[doubted])]
+    if len(left) > most_refits:
+        raise ModelError(
+            f"Importance sampling can't be trusted for {len(left):,} of {len(first):,} held-out "
+            f"units ({listing(units.labels[first[left]], 5)}), and max_refits is {most_refits}. "
+            f"Use fit.kfold(leave_out={leave_out!r}), or raise max_refits to refit each of them."
+        )
+    elpd[left], sound = refitter.by_bridge(draws, units, first[left], seed)
+    pareto_k[doubted] = 0
+    elpd, in_sample, pareto_k = scores[:, same[units.reported]]
+    labels = units.labels[units.reported]
+    return LeaveOneOut(
+        **totals(elpd, in_sample - elpd, labels, len(thinned)),
+        warning=not sound,
+        good_k=good_k(len(thinned)),
+        pareto_k=by_unit(pareto_k, labels),
+        p_loo_i=by_unit(in_sample - elpd, labels),
+        observations=observations(spec, leave_out),
+        refitted=units.labels[np.isin(same, doubted)].tolist(),
+        mcse=monte_carlo_error(pulls) / np.sqrt(efficiency if "importance_ess" in facts else 1),
+        n_available=len(draws),
+    )
 
 
-@dataclass(frozen=True)
-class Estimates:
-    """Each unit's elpd, in-sample score and Pareto k, and each draw's pull on the total elpd."""
-
-    by_unit: Floats
-    by_draw: Floats
-
-
-@cached
-def _ranges(values: Floats) -> tuple[Floats, Floats]:
-    low, high = values[0].copy(), values[0].copy()
-    for row in values:
-        for i in range(row.size):
-            low[i] = row[i] if row[i] < low[i] else low[i]
-            high[i] = row[i] if row[i] > high[i] else high[i]
-    return low, high
-
-
-@cached
-def _weigh(
-    scored: Floats, peak: Floats, fitted: Floats, floor: Floats, copies: Floats
-) -> tuple[Floats, Floats]:
-    """Weight by 1 / exp(fitted). Return the means of w, w p and p, and each draw's pull."""
-    n_draws, n_units = scored.shape
-    means, by_draw = np.zeros((3, n_units)), np.empty(n_draws)
-    weights, weighted, plain = means[0], means[1], means[2]
-    for draw in range(n_draws):
-        score, seen = scored[draw], fitted[draw]
-        for i in range(n_units):
-            weight, chance = exp(floor[i] - seen[i]), exp(score[i] - peak[i])
-            weights[i] += weight
-            weighted[i] += weight * chance
-            plain[i] += chance
-    by_weighted, by_weight = copies / np.maximum(weighted, 1e-300), copies / weights
-    for draw in range(n_draws):
-        score, seen, pull = scored[draw], fitted[draw], 0.0
-        for i in range(n_units):
-            change = exp(score[i] - peak[i]) * by_weighted[i] - by_weight[i]
-            pull = accumulate(pull, exp(floor[i] - seen[i]) * change)
-        by_draw[draw] = pull
-    return means / n_draws, by_draw
+def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Refitter) -> KFold:
+    """Refit without each of k random sets of units, and score each unit given the rest."""
+    check_limited("k", k, _MOST_FOLDS, least=2)
+    spec = draws.spec
+    if leave_out is None and spec.rows.repeats.max() > 1:  # Copies of a row go to separate folds.
+        spec = replace(
+            spec, rows=replace(spec.rows.take(spec.copies()), repeats=np.ones(len(spec.copies())))
+        )
+        draws = replace(draws, spec=spec)
+    units = Units.of(spec, leave_out)
+    shuffled = np.random.default_rng(seed).permutation(pd.unique(units.of_row))
+    folds = [np.sort(fold) for fold in np.array_split(shuffled, min(k, len(shuffled)))]
+    elpd = np.empty(len(shuffled))
+    elpd[np.concatenate(folds)], sound = refitter.by_fold(spec, units, folds, seed)
+    plan, same = units.merged_plan(draws, refitted=True)
+    in_sample = np.empty(plan.n_units)
+    averages = plan.scores(affordable(draws, plan), lambda _, of_y, fitted: log_mean_exp(of_y))
+    for block, average, _ in averages:
+        in_sample[block] = average
+    in_sample = in_sample[same]
+    return KFold(
+        **totals(elpd, in_sample - elpd, units.labels, len(draws)),
+        warning=not sound,
+        good_k=None,
+        n_folds=len(folds),
+        p_kfold_i=by_unit(in_sample - elpd, units.labels),
+        observations=observations(spec, leave_out),
+    )
 
 
-def log_mean_exp(scored: Floats) -> Floats:
-    """Return the log of each unit's mean probability, from its logs by (draw, unit)."""
-    peak = _ranges(scored)[1]
-    return peak + np.log(np.exp(scored - peak).mean(axis=0))
-
-
-def psis_loo(
-    scored: Floats, fitted: Floats, copies: Floats, efficiency: float, skip_calm: bool
-) -> Estimates:
-    """Estimate from log probabilities by (draw, unit).
-
-    Those are of what is scored, and of all that the fit saw of the unit, which sets the weights.
-    With ``skip_calm``, weights that can't mislead are left as they are.
-    """
-    low, high = _ranges(fitted)
-    peak = high if fitted is scored else _ranges(scored)[1]
-    # A unit that the posterior has no say in has no tail to fit.
-    rough, pareto_k = high - low > (_CALM if skip_calm else 1e-9), np.zeros(len(low))
-    if rough.any():
-        log_weights, pareto_k[rough] = array_stats.psislw(fitted[:, rough].T.copy(), efficiency)
-        fitted = fitted.copy()
-        fitted[:, rough] = -log_weights.T
-        pareto_k[(high - low < _CALM) & ~(pareto_k <= 0.5)] = 0.0
-        low[rough] = -log_weights.max(axis=1)
-    copies = copies * (pareto_k <= good_k(len(scored)))  # The others are not estimated this way.
-    (weights, weighted, plain), by_draw = _weigh(scored, peak, fitted, low, copies)
-    elpd = peak + np.log(np.maximum(weighted, 1e-300) / weights)
-    return Estimates(np.array([elpd, peak + np.log(plain), pareto_k]), by_draw)
-
-
-def bridged_score(without: Floats, including: Floats) -> float:
-    """Return one unit's held-out score, from draws of the posteriors without and including it.
-
-    Each array has two rows of log probabilities by draw: of what is scored, and of all that the
-    fit saw of the unit. An outlier's probability comes from parameters that the refit's draws
-    never reach, so both sets are pooled, by bridge sampling.
-    """
-    scored, fitted = np.hstack([without, including])
-
-    def imbalance(level: float) -> float:
-        forward, backward = log_expit(without[1] - level), log_expit(level - including[1])
-        return logsumexp(forward) - logsumexp(backward)
-
-    level = brentq(imbalance, fitted.min() - 50, fitted.max() + 50, maxiter=500)
-    return float(logsumexp(scored + log_expit(level - fitted)) - np.log(without.shape[1]))
+def sampler_facts(idata: xr.DataTree) -> dict[Any, Any]:
+    """Return what the sampler recorded of its run."""
+    return idata["sample_stats"].attrs if "sample_stats" in idata else {}

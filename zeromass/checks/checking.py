@@ -1,0 +1,120 @@
+"""Hand a model's replicates to the checks."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from zeromass.checks.request import read_request
+from zeromass.checks.result import Check
+from zeromass.checks.verdict import Subject
+from zeromass.design.groups import lies_within
+from zeromass.design.rows import blocks
+from zeromass.inference.posterior import Draws
+from zeromass.parallel import in_threads
+from zeromass.prediction.predictive import Predictive, as_new_groups
+from zeromass.specification.description import title
+from zeromass.specification.specification import Specification
+from zeromass.zeros import Hurdle
+
+# Replicates are as many as the draws, unless that would simulate more values than this.
+_BUDGET = 40_000_000
+_FEWEST_REPLICATES = 400
+
+
+def replicates(
+    draws: Draws, conditional: bool, seed: int, label: str | None = None
+) -> Iterable[np.ndarray]:
+    """Return whole simulated data sets, a few draws at a time."""
+    rows = draws.spec.rows.take(draws.spec.copies())
+    rows, draws = rows if conditional else as_new_groups(draws, rows), draws.sized_for(len(rows))
+
+    def simulate(chunk: slice) -> np.ndarray:
+        return Predictive(draws.take(chunk), [seed, 1, chunk.start], in_pieces=False).simulate(rows)
+
+    return in_threads(simulate, blocks(len(draws), len(rows), 300_000), label)
+
+
+def fitted_means(draws: Draws) -> np.ndarray:
+    """Return each row's mean without its group's own effects and state, which have seen y."""
+    rows, typical = draws.spec.rows, draws.mean()
+    return typical.evaluate("mean", typical.inputs(rows, without=rows.codes))[0]
+
+
+def check_draws(
+    draws: Draws,
+    group: Any,
+    by: Any,
+    own: Any,
+    conditional: bool,
+    prob: float,
+    seed: int,
+    prior: bool = False,
+    progress: bool = True,
+) -> Check:
+    """Set the data against replicates from posterior or prior draws."""
+    spec, copies = draws.spec, draws.spec.copies()
+    frame = spec.frame.iloc[spec.rows.position]
+    derived = {"fitted": lambda: fitted_means(draws)}
+    if spec.design.roles.exposure is not None:
+        derived["exposure"] = lambda: np.exp(spec.rows.data["log_exposure"])
+    asked = by if isinstance(by, list | tuple) else [by]
+    for name in derived.keys() & {item for item in asked if isinstance(item, str)} - set(
+        frame.columns
+    ):
+        frame = frame.assign(**{name: derived[name]()})
+    if np.size(group) == len(copies) > len(frame):  # Given for every repeat.
+        group = np.asarray(group)[np.unique(copies, return_index=True)[1]]
+    request = read_request(
+        frame,
+        spec.own_group if group is None else group,
+        by,
+        own,
+        spec.likelihood.family.has_amounts,
+    )
+    described = (
+        "known groups' states and effects as fitted"
+        if conditional
+        else "with group states and effects redrawn"
+    )
+    subject = Subject(
+        title(spec),
+        request.group,
+        described if spec.design.groupings else "",
+        _features(spec, None if request.groups is None else request.groups.codes),
+        prior,
+        len(draws),
+        spec.design.roles.exposure,
+    )
+    request = replace(
+        request,
+        by=[cells.take(copies) for cells in request.by],
+        groups=request.groups and request.groups.take(copies),
+    )
+    draws = draws.thin(max(_FEWEST_REPLICATES, _BUDGET // len(copies)))
+    simulated = replicates(draws, conditional, seed, "Simulating" * progress)
+    return Check(spec.rows.y[copies], simulated, request, subject, prob)
+
+
+def _features(spec: Specification, checked: np.ndarray | None) -> frozenset[str]:
+    """Return what the model already has, so that the verdict doesn't suggest it."""
+    likelihood, parts, state = spec.likelihood, spec.design.parts, spec.likelihood.state
+    same = {
+        name
+        for name, codes in spec.rows.codes.items()
+        if checked is not None
+        and lies_within(codes, checked).all()
+        and lies_within(checked, codes).all()
+    }
+    hurdle = any(isinstance(mechanism, Hurdle) for mechanism in likelihood.mechanisms)
+    features = {
+        "hurdle": hurdle,
+        "inflation": "zero" in parts,
+        "state": state is not None and state.group in same,
+        "propensity": "zero" in parts and bool(same & set(parts["zero"].varying_labels)),
+        "intercept": bool(same & set(parts["mean"].varying_labels)),
+        "counts": likelihood.family.discrete,
+        "dispersion": "dispersion" in parts,
+    }
+    return frozenset(name for name, present in features.items() if present)

@@ -1,0 +1,182 @@
+"""Held-out units, the effects to integrate out for each, and the scores that follow."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from zeromass.comparison.levels import chain, dimensions, fair_share, varying_groups
+from zeromass.comparison.marginal import Level, Nest
+from zeromass.comparison.quadrature import UNTRUSTED_ERROR
+from zeromass.design.groups import lies_within
+from zeromass.design.rows import BLOCK_VALUES, Rows, number_distinct, summing
+from zeromass.inference.posterior import Draws
+from zeromass.parallel import in_threads
+
+_NODES_PER_DIMENSION = 20
+_BLOCK_ROWS = 1500
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Held-out units of some rows, and the chain of groupings to take out of their scores.
+
+    Attributes
+    ----------
+    unit, removed
+        Each row's unit, and how many of its repeats the unit takes away.
+    levels, partitions
+        The chain, finest first, and each row's group at each level.
+    doubtful
+        The units that hold a whole level whose effects could not be integrated out.
+    needy
+        The rows whose units need the integrals, by default all. Groups that no such unit
+        touches keep their effects as drawn.
+    """
+
+    rows: Rows
+    unit: np.ndarray
+    removed: np.ndarray
+    levels: list[Level]
+    partitions: list[np.ndarray]
+    dimensions: int
+    doubtful: np.ndarray
+    needy: np.ndarray | None = None
+
+    @classmethod
+    def make(
+        cls, draws: Draws, rows: Rows, unit: np.ndarray, removed: np.ndarray, refitted: bool = False
+    ) -> "Plan":
+        """Choose the levels. With ``refitted``, the draws have not seen the units."""
+        groups = varying_groups(draws, rows)
+        inside = {g: lies_within(rows.codes[g], unit) & (removed == rows.repeats) for g in groups}
+        levels = chain(draws, rows.codes, [group for group in groups if inside[group].any()])
+        needy = None
+        if not refitted:
+            small = {group: fair_share(rows, group, unit, removed) for group in groups}
+            for group in sorted(groups, key=lambda group: -rows.repeats @ small[group]):
+                if small[group].any() and not dimensions(draws, levels):
+                    levels = chain(draws, rows.codes, [group])
+            needy = np.any([small[g] for g in groups if Level(g) in levels], axis=0)
+        doubtful = np.zeros(unit.max() + 1, bool)
+        for group in groups:
+            if Level(group) not in levels:
+                doubtful[unit[inside[group]]] = True
+        partitions = [rows.codes[level.group] for level in levels]
+        size = dimensions(draws, levels)
+        return cls(rows, unit, removed, levels, partitions, size, doubtful, needy)
+
+    @property
+    def n_units(self) -> int:
+        """The number of units."""
+        return int(self.unit.max()) + 1
+
+    @property
+    def evaluations(self) -> int:
+        """About how many row evaluations one draw costs."""
+        return self.integral_evaluations + int(np.sum(~self._integrated))
+
+    @property
+    def integral_evaluations(self) -> int:
+        """How many of those are spent on integrals."""
+        return int(self._integrated.sum()) * _NODES_PER_DIMENSION**self.dimensions
+
+    @cached_property
+    def _linked(self) -> np.ndarray:
+        """A number for each row, shared by rows that a unit or a group ties together."""
+        if self.levels:
+            shared = summing(self.unit).T @ summing(self.partitions[-1])
+            graph = sparse.block_array([[None, shared], [shared.T, None]])
+            return connected_components(graph, directed=False)[1][self.unit]
+        if self.n_units == len(self.rows):  # In order of y, a block shares the Tweedie's table.
+            return np.argsort(np.argsort(self.rows.y, kind="stable"))
+        return self.unit
+
+    @cached_property
+    def _integrated(self) -> np.ndarray:
+        """Which rows have their effects integrated out."""
+        if not self.dimensions or self.needy is None:
+            return np.full(len(self.rows), self.dimensions > 0)
+        return np.bincount(self._linked, self.needy)[self._linked] > 0
+
+    def _row_blocks(self, n_draws: int) -> list[np.ndarray]:
+        """Cut the rows so that no unit and no group is split, and no block is partly integrated."""
+        size = max(_BLOCK_ROWS if self.levels else 0, 4 * BLOCK_VALUES // n_draws)
+        found = []
+        for rows in (np.flatnonzero(self._integrated), np.flatnonzero(~self._integrated)):
+            linked = self._linked[rows]
+            block = (np.cumsum(np.bincount(linked)) // size)[linked]
+            found += [rows[own] for own in pd.Series(block).groupby(block).indices.values()]
+        return found
+
+    def over_nests[T](
+        self, function: Callable[[np.ndarray, Nest], T], n_draws: int, label: str | None = None
+    ) -> Iterable[T]:
+        """Apply a function to each block of units and what scores it, in threads."""
+
+        def apply(block: np.ndarray) -> T:
+            units, local = np.unique(self.unit[block], return_inverse=True)
+            codes = {
+                level: partition[block]
+                for level, partition in zip(self.levels, self.partitions, strict=True)
+                if level.is_state or self._integrated[block[0]]
+            }
+            return function(units, Nest(self.rows.take(block), local, self.removed[block], codes))
+
+        return in_threads(apply, self._row_blocks(n_draws), label)
+
+    def scores[T](
+        self,
+        draws: Draws,
+        reduce: Callable[[np.ndarray, np.ndarray, np.ndarray], T],
+        label: str | None = None,
+    ) -> Iterable[tuple[np.ndarray, T, np.ndarray]]:
+        """Return blocks of units, what ``reduce`` makes of them, and whether to distrust them.
+
+        It gets the units, and their log probabilities by (draw, unit) twice: of y, and of all
+        that was fitted, which may be more.
+        """
+        draws = draws.sized_for(self.evaluations)
+
+        def score(units: np.ndarray, nest: Nest) -> tuple[np.ndarray, T, np.ndarray]:
+            of_y = nest.scores(draws)
+            fitted = nest.scores(draws, "joint") if draws.spec.design.roles.observed else of_y
+            distrusted = self.doubtful[units] | (nest.errors > UNTRUSTED_ERROR)
+            return units, reduce(units, of_y, fitted), distrusted
+
+        return self.over_nests(score, len(draws), label)
+
+    def alone(self, units: np.ndarray) -> "Plan":
+        """Return a plan that scores each of these units given none of the others.
+
+        Each gets its own copy of the remaining rows of its groups. Those are numbered after the
+        units, and their scores mean nothing.
+        """
+        held = np.flatnonzero(np.isin(self.unit, units))
+        number = np.searchsorted(units, self.unit[held])
+        remaining = self.rows.repeats.copy()
+        remaining[held] -= self.removed[held]
+        context = pd.DataFrame({"row": [], "copy": []}, dtype=int)
+        if self.levels:
+            top = self.partitions[-1]
+            touched = pd.DataFrame({"top": top[held], "copy": number}).drop_duplicates()
+            kept = np.flatnonzero(remaining > 0)
+            context = touched.merge(pd.DataFrame({"top": top[kept], "row": kept}))
+        source, copy = np.append(held, context["row"]), np.append(number, context["copy"])
+        repeats = np.append(self.removed[held], remaining[context["row"]])
+        unit = np.append(number, len(units) + context["copy"])
+        return replace(
+            self,
+            rows=replace(self.rows.take(source), repeats=repeats),
+            unit=unit,
+            removed=repeats * (unit < len(units)),
+            partitions=[
+                number_distinct([p[source], copy], len(source))[0] for p in self.partitions
+            ],
+            doubtful=np.zeros(2 * len(units), bool),
+            needy=None,
+        )

@@ -1,0 +1,127 @@
+"""Held-out scores from draws: by ArviZ's Pareto smoothing, or by a bridge to a refit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from arviz_stats.base import array_stats
+from scipy.optimize import brentq
+from scipy.special import log_expit, logsumexp
+
+from zeromass.comparison.scores import good_k
+from zeromass.distributions.kernel.compiler import Floats, cached
+from zeromass.distributions.kernel.elementary import accumulate, exp
+
+# Weights that all lie within a factor of 2 can't mislead, whatever shape their tail has.
+_CALM = float(np.log(2))
+# Each takes a millisecond, and their mean only sets the length of the smoothed tail.
+_MOST_SAMPLE_SIZES = 200
+
+
+def relative_efficiency(posterior: xr.Dataset) -> float:
+    """Return the share of draws that are effectively independent, as ``arviz.loo`` takes it."""
+    if posterior.sizes["chain"] == 1:
+        return 1.0
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    variables = [variable.to_numpy().reshape(*shape, -1) for variable in posterior.values()]
+    stride = -(-sum(values.shape[2] for values in variables) // _MOST_SAMPLE_SIZES)
+    chosen = np.concatenate([values[..., ::stride] for values in variables], axis=2)
+    sizes = array_stats.ess(chosen, chain_axis=0, draw_axis=1, method="mean")
+    return float(sizes.mean() / np.prod(shape))
+
+
+def monte_carlo_error(pulls: Floats) -> float:
+    """Return the standard error of a total, from each draw's pull on it in the chains' order."""
+    if not pulls.any():
+        return 0.0
+    return float(np.sqrt(pulls @ pulls * len(pulls) / array_stats.ess(pulls[None], method="mean")))
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Each unit's elpd, in-sample score and Pareto k, and each draw's pull on the total elpd."""
+
+    by_unit: Floats
+    by_draw: Floats
+
+
+@cached
+def _ranges(values: Floats) -> tuple[Floats, Floats]:
+    low, high = values[0].copy(), values[0].copy()
+    for row in values:
+        for i in range(row.size):
+            low[i] = row[i] if row[i] < low[i] else low[i]
+            high[i] = row[i] if row[i] > high[i] else high[i]
+    return low, high
+
+
+@cached
+def _weigh(
+    scored: Floats, peak: Floats, fitted: Floats, floor: Floats, copies: Floats
+) -> tuple[Floats, Floats]:
+    """Weight by 1 / exp(fitted). Return the means of w, w p and p, and each draw's pull."""
+    n_draws, n_units = scored.shape
+    means, by_draw = np.zeros((3, n_units)), np.empty(n_draws)
+    weights, weighted, plain = means[0], means[1], means[2]
+    for draw in range(n_draws):
+        score, seen = scored[draw], fitted[draw]
+        for i in range(n_units):
+            weight, chance = exp(floor[i] - seen[i]), exp(score[i] - peak[i])
+            weights[i] += weight
+            weighted[i] += weight * chance
+            plain[i] += chance
+    by_weighted, by_weight = copies / np.maximum(weighted, 1e-300), copies / weights
+    for draw in range(n_draws):
+        score, seen, pull = scored[draw], fitted[draw], 0.0
+        for i in range(n_units):
+            change = exp(score[i] - peak[i]) * by_weighted[i] - by_weight[i]
+            pull = accumulate(pull, exp(floor[i] - seen[i]) * change)
+        by_draw[draw] = pull
+    return means / n_draws, by_draw
+
+
+def log_mean_exp(scored: Floats) -> Floats:
+    """Return the log of each unit's mean probability, from its logs by (draw, unit)."""
+    peak = _ranges(scored)[1]
+    return peak + np.log(np.exp(scored - peak).mean(axis=0))
+
+
+def psis_loo(
+    scored: Floats, fitted: Floats, copies: Floats, efficiency: float, skip_calm: bool
+) -> Estimates:
+    """Estimate from log probabilities by (draw, unit).
+
+    Those are of what is scored, and of all that the fit saw of the unit, which sets the weights.
+    With ``skip_calm``, weights that can't mislead are left as they are.
+    """
+    low, high = _ranges(fitted)
+    peak = high if fitted is scored else _ranges(scored)[1]
+    # A unit that the posterior has no say in has no tail to fit.
+    rough, pareto_k = high - low > (_CALM if skip_calm else 1e-9), np.zeros(len(low))
+    if rough.any():
+        log_weights, pareto_k[rough] = array_stats.psislw(fitted[:, rough].T.copy(), efficiency)
+        fitted = fitted.copy()
+        fitted[:, rough] = -log_weights.T
+        pareto_k[(high - low < _CALM) & ~(pareto_k <= 0.5)] = 0.0
+        low[rough] = -log_weights.max(axis=1)
+    copies = copies * (pareto_k <= good_k(len(scored)))  # The others are not estimated this way.
+    (weights, weighted, plain), by_draw = _weigh(scored, peak, fitted, low, copies)
+    elpd = peak + np.log(np.maximum(weighted, 1e-300) / weights)
+    return Estimates(np.array([elpd, peak + np.log(plain), pareto_k]), by_draw)
+
+
+def bridged_score(without: Floats, including: Floats) -> float:
+    """Return one unit's held-out score, from draws of the posteriors without and including it.
+
+    Each array has two rows of log probabilities by draw: of what is scored, and of all that the
+    fit saw of the unit. An outlier's probability comes from parameters that the refit's draws
+    never reach, so both sets are pooled, by bridge sampling.
+    """
+    scored, fitted = np.hstack([without, including])
+
+    def imbalance(level: float) -> float:
+        forward, backward = log_expit(without[1] - level), log_expit(level - including[1])
+        return logsumexp(forward) - logsumexp(backward)
+
+    level = brentq(imbalance, fitted.min() - 50, fitted.max() + 50, maxiter=500)
+    return float(logsumexp(scored + log_expit(level - fitted)) - np.log(without.shape[1]))

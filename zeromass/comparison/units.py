@@ -1,0 +1,92 @@
+"""What is held out: rows or whole groups."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from zeromass.comparison.plan import Plan
+from zeromass.comparison.scores import Observations
+from zeromass.design.rows import Rows, number_distinct
+from zeromass.errors import ModelError
+from zeromass.inference.posterior import Draws
+from zeromass.specification.specification import Specification
+
+# Row evaluations to spend on integrals, and the fewest draws to which that may thin the posterior.
+_BUDGET, _FEWEST_THINNED = 600_000_000, 400
+
+
+@dataclass(frozen=True)
+class Units:
+    """What is held out: single copies of rows, or whole groups.
+
+    Attributes
+    ----------
+    of_row
+        Each fitted row's unit.
+    reported
+        The unit behind each score in the result. Copies of a row share one.
+    """
+
+    labels: pd.Index
+    of_row: np.ndarray
+    removed: np.ndarray
+    reported: np.ndarray
+    are_groups: bool = False
+
+    @classmethod
+    def of(cls, spec: Specification, leave_out: str | None) -> "Units":
+        """Return the groups of a column, or else the rows."""
+        if leave_out is None:
+            count = len(spec.rows)
+            labels = spec.index.to_flat_index().rename("row")
+            return cls(labels, np.arange(count), np.ones(count), spec.copies())
+        labels, codes = spec.grouping("leave_out", leave_out)
+        if len(labels) < 2:
+            raise ModelError(f"leave_out={leave_out!r} has one level, which would leave no data.")
+        return cls(labels, codes, spec.rows.repeats, np.arange(len(labels)), are_groups=True)
+
+    def plan(self, draws: Draws, refitted: bool = False) -> Plan:
+        """Return the plan that scores them."""
+        return Plan.make(draws, draws.spec.rows, self.of_row, self.removed, refitted)
+
+    def merged_plan(self, draws: Draws, refitted: bool = False) -> tuple[Plan, np.ndarray]:
+        """Return a plan in which equal rows are one with repeats, and each unit's number in it.
+
+        So rows that are written out are scored exactly as those given by ``repeats=``.
+        """
+        if self.are_groups:
+            rows, _, first = merge_equal(draws.spec.rows, self.of_row)
+            plan = Plan.make(draws, rows, self.of_row[first], rows.repeats, refitted)
+            return plan, np.arange(len(self.labels))
+        rows, same, _ = merge_equal(draws.spec.rows)
+        return Plan.make(draws, rows, np.arange(len(rows)), np.ones(len(rows)), refitted), same
+
+
+def merge_equal(
+    rows: Rows, within: np.ndarray | None = None
+) -> tuple[Rows, np.ndarray, np.ndarray]:
+    """Return the distinct rows with all their repeats, and ``number_distinct`` of the rows."""
+    same, first = rows.distinct()
+    if len(first) == len(rows):
+        return rows, same, first
+    if within is not None:
+        same, first = number_distinct([same, within], len(rows))
+    return replace(rows.take(first), repeats=np.bincount(same, rows.repeats)), same, first
+
+
+def observations(spec: Specification, leave_out: str | None) -> Observations:
+    """Return what the model's scores are scores of."""
+    copies = spec.copies()
+    y, group = spec.rows.y[copies], spec.own_group
+    if leave_out is not None:
+        return Observations(y, spec.measure, Units.of(spec, leave_out).of_row[copies])
+    several = group is not None and np.ptp(spec.rows.codes[group]) > 0
+    clusters = {group: spec.rows.codes[group][copies]} if group and several else {}
+    return Observations(y, spec.measure, np.arange(len(copies)), clusters)
+
+
+def affordable(draws: Draws, plan: Plan) -> Draws:
+    """Return as many of the draws as the integrals' budget allows."""
+    cost = plan.integral_evaluations
+    return draws.thin(max(_FEWEST_THINNED, _BUDGET // cost)) if cost else draws

@@ -1,0 +1,1 @@
+"""From a specification to machine code for its log posterior."""

@@ -1,0 +1,139 @@
+"""The likelihood of the whole data as terms, over as few rows as give the same sum.
+
+Zeros and positives have separate expressions, so no row pays for the other's branch. Rows
+that agree in all that an expression reads are evaluated once.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from zeromass.compiler.fusion import fuse
+from zeromass.compiler.layout import Layout
+from zeromass.compiler.tables import tabulate
+from zeromass.compiler.terms import Code, Column, Term, lower
+from zeromass.design.rows import Rows, number_distinct
+from zeromass.families.base import Positives
+from zeromass.zeros.likelihood import Likelihood, Quantity, group_log_likelihood
+from zeromass.zeros.small_counts import suited_to
+
+# In sorted data each row waits for the last to add to their level's gradient. Shuffling ends
+# that. It stays within runs of levels that fit in the processor's cache.
+_SHUFFLED_FROM, _CACHED_LEVELS = 2000, 2048
+
+
+def build_terms(layout: Layout, collapse: bool = True) -> list[Term]:
+    """Return the log-likelihood of the model's rows, with any group state summed out.
+
+    A term that fills slots comes before those that read them. ``collapse`` allows a family's
+    own kernel, which has no expression.
+    """
+    rows, likelihood = layout.spec.rows, layout.spec.likelihood
+    by_row, positive = likelihood.by_row, rows.y > 0
+    terms = [
+        (_collapsed_density(layout, positive) if collapse else None)
+        or _term(layout, suited_to(by_row, rows.y), "log_of_family", rows, positive)
+    ]
+    if by_row.mechanisms:
+        terms.append(_term(layout, by_row, "log_weight", rows, positive))
+    plain_zero, n_sums, zeros = ~positive, 0, _fold_exposure(by_row, rows)
+    if likelihood.state is not None:
+        # A group with a positive is known to be capable, so its rows simply add up. The rows of
+        # each other group are summed into a slot, which that group's own term reads.
+        group, first = number_distinct([rows.codes[likelihood.state.group]], len(rows))
+        all_zero, n_sums = np.bincount(group, positive) == 0, len(first)
+        plain_zero &= ~all_zero[group]
+        sums = layout.one + 1
+        terms.append(
+            _term(layout, by_row, "log_recorded_zero", zeros, all_zero[group], sums + group)
+        )
+        groups = replace(
+            rows.take(first), repeats=np.ones(n_sums), data={"all_zero": all_zero * 1.0}
+        )
+        given = {"if_capable": np.where(all_zero, np.arange(n_sums), all_zero.argmin())}
+        terms.append(
+            _term(
+                layout, likelihood, group_log_likelihood, groups, np.ones(n_sums, bool), sums=given
+            )
+        )
+    terms.append(_term(layout, by_row, "log_recorded_zero", zeros, plain_zero))
+    present = [term for term in terms if term is not None]
+    return [fuse(term) for term in tabulate(present, likelihood, layout.one + 1 + n_sums)]
+
+
+def _fold_exposure(likelihood: Likelihood, rows: Rows) -> Rows:
+    """Return rows in which a zero over an exposure of t is t zeros, if that is the same."""
+    recorded = rows.data.keys() & {"detection_limit", "resolution"}
+    divisible = likelihood.family.divisible and not (likelihood.mechanisms or recorded)
+    if not divisible or "log_exposure" not in rows.data:
+        return rows
+    data = dict(rows.data)
+    return replace(rows, repeats=rows.repeats * np.exp(data.pop("log_exposure")), data=data)
+
+
+def _cells(
+    rows: Rows, among: np.ndarray, names: list[str], keys: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cell of equal inputs of each selected row, and one row from each cell."""
+    columns = chain(*map(rows.columns, names), keys)
+    cell, first = number_distinct((column[among] for column in columns), among.sum())
+    position = np.flatnonzero(among)[first]
+    if len(first) >= _SHUFFLED_FROM:
+        finest = max(rows.codes.values(), key=np.max, default=np.zeros(len(rows), int))
+        order = np.random.default_rng(0).permutation(len(first))
+        order = order[np.argsort(finest[position[order]] // _CACHED_LEVELS, kind="stable")]
+        cell, position = np.argsort(order)[cell], position[order]
+    return cell, position
+
+
+def _term(
+    layout: Layout,
+    likelihood: Likelihood,
+    quantity: Quantity,
+    rows: Rows,
+    among: np.ndarray,
+    targets: np.ndarray | None = None,
+    sums: Mapping[str, np.ndarray] = {},
+) -> Term | None:
+    """Return a quantity's sum over some rows. ``sums`` are inputs that other terms fill."""
+    if not among.any():
+        return None
+    names = (*rows.parts, *likelihood.extra_names, *rows.data, *sums)
+    read = likelihood.reads(quantity, names)
+    scalars = tuple(name for name in read if name in layout.scalars)
+    data = tuple(name for name in read if name in rows.data)
+    parts = tuple(name for name in read if name in rows.parts and name not in scalars)
+    keys = [*sums.values(), *([] if targets is None else [targets])]
+    cell, first = _cells(rows, among, [*parts, *data], keys)
+    cells = rows.take(first)
+    code = lower(likelihood, quantity, names, (*parts, *sums), scalars, data)
+    assert code.lay_out is not None
+    summed = [[Column(layout.one + 1, None, codes[first])] for codes in sums.values()]
+    return Term(
+        code,
+        weights=np.bincount(cell, rows.repeats[among]),
+        data=code.lay_out(cells.data),
+        predictors=[*(layout.columns(name, cells) for name in parts), *summed],
+        scalars=[layout.scalars[name] for name in scalars],
+        targets=None if targets is None else targets[first],
+    )
+
+
+def _collapsed_density(layout: Layout, among: np.ndarray) -> Term | None:
+    """Return the family's own sum over the positives, where only the mean varies by row."""
+    rows, likelihood = layout.spec.rows, layout.spec.likelihood
+    shared = ("dispersion", *likelihood.extra_names)
+    if (
+        set(rows.data) - {"y", "detection_limit"}
+        or not set(shared) <= set(layout.scalars)
+        or not among.any()
+    ):
+        return None
+    cell, first = _cells(rows, among, ["mean"], [])
+    total = likelihood.family.total(Positives(rows.y[among], rows.repeats[among], cell))
+    if total is None:
+        return None
+    columns, scalars = layout.columns("mean", rows.take(first)), [layout.scalars[n] for n in shared]
+    return Term(Code(total[0], len(first)), np.ones(len(first)), total[1], [columns], scalars)

@@ -1,0 +1,142 @@
+"""The posterior as the sampler sees it: a compiled function of one unconstrained vector."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph import vectorize_graph
+from pytensor.tensor import TensorVariable
+
+from zeromass.compiler.compilation import LogPosterior, compile_log_posterior
+from zeromass.compiler.engine import LogLikelihood, Program
+from zeromass.compiler.layout import Layout
+from zeromass.compiler.reduction import build_terms
+from zeromass.distributions.evaluation import building, numpy_function
+from zeromass.specification.parameters import ParameterGraph
+from zeromass.specification.specification import Specification
+
+
+def _as_shared(value: Any) -> TensorVariable:
+    return pytensor.shared(np.asarray(value, order="C"), borrow=True)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model's log posterior, with a start and a rough scale for each coordinate."""
+
+    log_posterior: LogPosterior
+    start: np.ndarray
+    steps: np.ndarray
+    layout: Layout
+    _model: pm.Model
+    _graph: ParameterGraph
+
+    @classmethod
+    @building
+    def build(cls, spec: Specification, say: Callable[[str], None]) -> "Target":
+        """Build the graph, and find or make its machine code."""
+        with pm.Model(model=None) as model:
+            graph = ParameterGraph(spec, _as_shared)
+            layout = Layout(graph)
+            program = Program(build_terms(layout), layout.one)
+            address = _as_shared(program.table.ctypes.data)
+            pm.Potential("likelihood", LogLikelihood()(layout.vector, address))
+        starts, steps = [], []
+        for variable in model.free_RVs:
+            start, step = graph.starts[variable]
+            if transform := model.rvs_to_transforms[variable]:
+                start, step = transform.forward(pt.as_tensor(start), *variable.owner.inputs), 1.0
+            starts.append(pt.as_tensor(start))
+            steps.append(np.broadcast_to(step, graph.starts[variable][0].shape).ravel())
+        arrays = numpy_function([], starts)()
+        shapes = [array.shape for array in arrays]
+        compiled = compile_log_posterior(
+            model.logp(),
+            model.value_vars,
+            shapes,
+            lambda: say("Compiling this kind of model. That happens once on a machine."),
+        )
+        compiled.owned.append(program)
+        start = np.concatenate([array.ravel() for array in arrays])
+        return cls(compiled, start, np.concatenate(steps), layout, model, graph)
+
+    @cached_property
+    def _sizes(self) -> dict[TensorVariable, int]:
+        return {variable: self._graph.starts[variable][0].size for variable in self._model.free_RVs}
+
+    @cached_property
+    def _firsts(self) -> dict[TensorVariable, int]:
+        return dict(zip(self._sizes, np.cumsum([0, *self._sizes.values()]), strict=False))
+
+    @property
+    def extra_coordinates(self) -> list[int]:
+        """The coordinate of each of the family's estimated extra parameters."""
+        return [self._firsts[v] for v in self._graph.extra.values() if v in self._firsts]
+
+    def direction(self, part: str, intercepts: bool = True) -> np.ndarray:
+        """Return the move that raises a part's intercepts, or else its slopes, by about 1."""
+        move, scaling = np.zeros(len(self.start)), self.layout.spec.design.parts[part].scaling
+        for k in np.flatnonzero(scaling.intercepts == intercepts):
+            variable, index, sign = self._graph.places[self._graph.first_coefficient[part] + k]
+            move[self._firsts[variable] + index] = sign
+        return move
+
+    @cached_property
+    def segments(self) -> np.ndarray:
+        """For each run of scores with one sd: its ends, the sd's coordinate and its power."""
+        effects = self._graph.effects
+        if effects is None:
+            return np.empty((0, 4))
+        ends = len(self.start) - effects.size + np.cumsum([s.size for s in effects.segments])
+        rows = [
+            (end - s.size, end, self._firsts[s.variable] + s.index, s.power)
+            for s, end in zip(effects.segments, ends, strict=True)
+        ]
+        return np.array(rows, np.float64)
+
+    @property
+    def independent_scores(self) -> Iterator[np.ndarray]:
+        """Sets of scores that share no row: a member's levels, or one coefficient of a smooth."""
+        at = 0
+        for segment in self._graph.effects.segments if self._graph.effects else []:
+            scores = at + np.arange(segment.size)
+            yield from scores[:, None] if segment.is_smooth else [scores]
+            at += segment.size
+
+    def split(self, positions: Any) -> list[Any]:
+        """Cut the last axis into the free variables."""
+        pieces, at = [], 0
+        for variable, size in self._sizes.items():
+            shape = *positions.shape[:-1], *self._graph.starts[variable][0].shape
+            pieces.append(positions[..., at : at + size].reshape(shape))
+            at += size
+        return pieces
+
+    def without_likelihood(self) -> tuple[list[TensorVariable], list[TensorVariable]]:
+        """Return the free variables, and from them the log prior and the layout's vector."""
+        model = self._model
+        vector = model.replace_rvs_by_values([self.layout.vector])
+        return model.value_vars, [model.logp(model.free_RVs), *vector]
+
+    @cached_property
+    @building
+    def _reporter(self) -> Callable[..., list[np.ndarray]]:
+        model, reported = self._model, self._graph.reported
+        batched = {value: pt.tensor(shape=(None, *value.type.shape)) for value in model.value_vars}
+        outputs = model.replace_rvs_by_values([tensor for tensor, _ in reported.values()])
+        # Scores are part of the model's structure, not of the priors that a user might vary.
+        top = [variable for variable in model.free_RVs if variable.name != "scores"]
+        outputs.append(model.logp(top, jacobian=False))
+        return numpy_function(list(batched.values()), vectorize_graph(outputs, batched))
+
+    def report(self, positions: np.ndarray) -> tuple[xr.Dataset, np.ndarray]:
+        """Return the posterior variables and the log prior, from positions by (chain, draw)."""
+        results = self._reporter(*self.split(positions.reshape(-1, positions.shape[-1])))
+        *variables, log_prior = (r.reshape(*positions.shape[:2], *r.shape[1:]) for r in results)
+        return self._graph.dataset(variables), log_prior

@@ -1,0 +1,384 @@
+"""``Fit``: a thin front to what can be done with a posterior."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from copy import deepcopy
+from functools import cached_property
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from zeromass.checks import group_zeros
+from zeromass.checks.checking import check_draws
+from zeromass.checks.residuals import loo_residuals
+from zeromass.checks.result import Check
+from zeromass.comparison import loo
+from zeromass.comparison.refits import Refitter
+from zeromass.comparison.scores import KFold, LeaveOneOut, Observations
+from zeromass.comparison.units import observations
+from zeromass.errors import check_count
+from zeromass.inference.diagnostics import Diagnostics, diagnose
+from zeromass.inference.posterior import Draws
+from zeromass.inference.settings import as_seed
+from zeromass.inference.summary import parameter_table
+from zeromass.io import storage
+from zeromass.io.files import target_path, write_atomically
+from zeromass.io.inference_data import with_large_groups
+from zeromass.prediction import latent
+from zeromass.prediction.effect import Effect
+from zeromass.prediction.prediction import Prediction
+from zeromass.specification.description import describe
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from zeromass.model import Model
+
+_FORMATS = {
+    "float_format": "{:.4g}".format,
+    "formatters": {
+        "ess_bulk": "{:.0f}".format,
+        "ess_tail": "{:.0f}".format,
+        "r_hat": "{:.3f}".format,
+    },
+}
+
+
+class Fit:
+    """A fitted model, as ``Model.fit`` returns it.
+
+    ``prob`` is always the probability of an equal-tailed interval. A ``seed`` left out is the
+    fit's own, so that results repeat exactly, except in predictions, which are then fresh.
+
+    Attributes
+    ----------
+    model : Model
+        The specification.
+    """
+
+    def __init__(self, model: "Model", idata: xr.DataTree) -> None:
+        self.model, self.idata = model, idata
+        self._spec = model._spec
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """ArviZ's groups ``posterior``, ``sample_stats``, ``observed_data`` and ``constant_data``.
+
+        To work with other draws, assign a new tree: that clears what was computed from the old.
+        """
+        return self._idata
+
+    @idata.setter
+    def idata(self, idata: xr.DataTree) -> None:
+        self._idata = idata
+        self._scores: dict[tuple[str | None, int | None], LeaveOneOut] = {}
+        vars(self).pop("diagnostics", None)
+
+    def __repr__(self) -> str:
+        table = self._shown_summary().to_string(**_FORMATS)
+        return f"{describe(self._spec)}\n\n{table}\n\n{self.diagnostics}"
+
+    def _repr_html_(self) -> str:
+        table = self._shown_summary().to_html(**_FORMATS)
+        verdict = f'<p style="white-space: pre-line">{escape(str(self.diagnostics))}</p>'
+        return f"<pre>{escape(describe(self._spec))}</pre>{table}{verdict}"
+
+    @property
+    def _posterior(self) -> xr.Dataset:
+        return self.idata["posterior"].to_dataset()
+
+    @property
+    def _draws(self) -> Draws:
+        return Draws.of(self._spec, self._posterior)
+
+    def _shown_summary(self) -> pd.DataFrame:
+        return self.summary().drop(columns=["mcse_mean", "mcse_sd"])
+
+    def _seed(self, seed: Any) -> int:
+        return int(self._posterior.attrs["seed"]) if seed is None else as_seed(seed)
+
+    def _refitter(self, executor: Executor | None, progress: bool) -> Refitter:
+        return Refitter.of(loo.sampler_facts(self.idata), executor, progress)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """R-hat, effective sample sizes and divergences, and whether to trust the fit."""
+        return diagnose(self._spec, self._posterior, self.idata["sample_stats"].to_dataset())
+
+    @property
+    def group(self) -> str | None:
+        """The model's own grouping: that of its state, or else its finest with effects."""
+        return self._spec.own_group
+
+    def observations(self, leave_out: str | None = None) -> Observations:
+        """Return what its scores are scores of. ``zm.compare`` checks that fits agree on it."""
+        return observations(self._spec, leave_out)
+
+    def summary(self, prob: float = 0.89) -> pd.DataFrame:
+        """Return ArviZ's table of the parameters, unrounded, and then their medians.
+
+        Individual group effects are left out; they are in ``idata``.
+        """
+        return parameter_table(self.idata, prob)
+
+    def predict(
+        self,
+        new: Any = None,
+        what: str = "mean",
+        prob: float = 0.89,
+        seed: Any = None,
+        *,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """Summarise a quantity's posterior for each row.
+
+        A known group has its fitted effects, and its state given its data. A new group gets
+        fresh ones for each draw. Without the group's column, the result is the average over the
+        population of groups.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            Rows with the predictors and the exposure. By default, the model's own.
+        what : str
+            ``"mean"`` (always E[Y], zeros included), ``"variance"``, ``"prob_zero"``,
+            ``"prob_recorded_zero"`` (which adds values hidden by a detection limit or by
+            rounding), ``"prob_structural"``, ``"mean_if_positive"``, ``"var_if_positive"``, or
+            ``"y"`` for a new observation as it would be recorded.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
+
+        Returns
+        -------
+        DataFrame
+            ``mean``, ``sd``, ``lower``, ``upper`` and ``median``, on the index of ``new``. A mean
+            or sd that a few draws would set is missing, and a ``zm.FitWarning`` says why.
+        """
+        return Prediction.check(self._draws, new, what, seed).summary(prob, progress)
+
+    def predict_draws(self, new: Any = None, what: str = "mean", seed: Any = None) -> xr.DataArray:
+        """Return what ``predict`` summarises, with dimensions (chain, draw, row)."""
+        request = Prediction.check(self._draws, new, what, seed)
+        return request.array(self._posterior["chain"], self._posterior["draw"])
+
+    def prob_all_zero(
+        self, new: Any = None, group: str | None = None, prob: float = 0.89
+    ) -> pd.DataFrame:
+        """Summarise, for each group, the probability that a fresh one with its rows is all zero.
+
+        Its state is summed out and its own effects are integrated out. ``group`` is a column,
+        by default the model's own grouping.
+        """
+        return group_zeros.prob_all_zero(self._draws, new, group, prob)
+
+    def zero_covariance(
+        self, new: Any = None, group: str | None = None, prob: float = 0.89
+    ) -> pd.DataFrame:
+        """Summarise, likewise, the covariance of two rows' zero indicators, averaged over pairs."""
+        return group_zeros.zero_covariance(self._draws, new, group, prob)
+
+    def structural(self, level: str | None = None, prob: float = 0.89) -> pd.DataFrame:
+        """Summarise the probability of being structurally zero, given the data.
+
+        Parameters
+        ----------
+        level : {"group", "row"}, optional
+            By default, each group under a ``GroupState``, and otherwise each row.
+        """
+        return latent.structural(self._draws, level, prob)
+
+    def events(self, prob: float = 0.89, seed: Any = None) -> pd.DataFrame:
+        """Summarise each row's Poisson count under a Tweedie, given its y.
+
+        Returns
+        -------
+        DataFrame
+            ``mean``, ``sd``, ``lower`` and ``upper`` of the count. ``rate`` is the expected
+            count over the row's exposure and ``size`` the mean amount of one event, each with
+            its ``_lower`` and ``_upper``. The count's ``median`` comes last.
+        """
+        return latent.events(self._draws, prob, self._seed(seed))
+
+    def effect(
+        self, column: str, values: Sequence[Any] | None = None, prob: float = 0.89
+    ) -> Effect:
+        """Return a column's average effect on E[Y], split into occurrence and amount.
+
+        Parameters
+        ----------
+        column : str
+            A predictor. A number gives the average slope, and a factor or a column of two
+            values gives contrasts with its first level.
+        values : list, optional
+            Contrast these values with the first of them instead.
+        """
+        return Effect(self._draws, column, values, prob)
+
+    def check(
+        self,
+        group: Any = None,
+        by: Any = None,
+        *,
+        statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
+        conditional: bool = False,
+        prob: float = 0.89,
+        seed: Any = None,
+        progress: bool = True,
+    ) -> Check:
+        """Set the data's zeros and positives against replicates from the posterior.
+
+        Parameters
+        ----------
+        group : str, optional
+            A column whose groups' zeros are checked, whether or not the model knows of it. By
+            default, the model's own grouping.
+        by : str or list of str, optional
+            Columns within whose levels, or quantile bins, zeros and positives are checked.
+            ``"fitted"`` is the fitted mean, and ``"exposure"`` the exposure.
+        statistics : dict, optional
+            Further statistics by name, each a function from a vector like y to a number.
+        conditional : bool
+            Keep the groups' fitted states and effects. By default they are redrawn, which tests
+            their distribution too.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
+
+        Returns
+        -------
+        Check
+            It prints its table and verdict, and has ``.table`` and ``.plot()``.
+        """
+        return check_draws(
+            self._draws,
+            group,
+            by,
+            statistics,
+            conditional,
+            prob,
+            self._seed(seed),
+            progress=progress,
+        )
+
+    def residuals(self, seed: Any = None) -> pd.DataFrame:
+        """Return each row's ``pit`` and quantile ``residual``, given the other rows.
+
+        Under the model they are uniform and standard normal. At a zero or a count they are
+        drawn at random within its probability.
+        """
+        return loo_residuals(self._draws, self._seed(seed))
+
+    def plot(self, kind: str = "distribution", group: Any = None, seed: Any = None) -> "Figure":
+        """Draw the fit against its data.
+
+        Parameters
+        ----------
+        kind : str
+            ``"distribution"`` (a rootogram, or the positives), ``"calibration"`` (of the
+            probability of a zero), ``"group_zeros"``, ``"residuals"`` or ``"loo_pit"``.
+        group : str, optional
+            The grouping for ``"group_zeros"``.
+        """
+        from zeromass.checks.figures import Figures  # Matplotlib is slow to import.
+
+        return Figures(self, self._draws, self._seed(seed)).draw(kind, group)
+
+    def loo(
+        self,
+        leave_out: str | None = None,
+        *,
+        max_refits: int | None = None,
+        executor: Executor | None = None,
+        progress: bool = True,
+    ) -> LeaveOneOut:
+        """Estimate how well the model predicts each held-out unit from the rest.
+
+        States are summed out and a unit's own effects are integrated out. A unit for which
+        importance sampling or that integral can't be trusted is refitted, with the sampler
+        settings of this fit.
+
+        Parameters
+        ----------
+        leave_out : str, optional
+            A column whose whole groups are left out. By default each row is, given the rest of
+            its group, and with ``repeats=`` one copy at a time.
+        max_refits : int, optional
+            If more units than this need a refit, it raises ``ModelError``. By default 25, or 100
+            where importance sampling from the mode makes them quick.
+        executor : concurrent.futures.Executor, optional
+            Where to run the refits. The results are the same everywhere.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
+        """
+        refitter, key = self._refitter(executor, progress), (leave_out, max_refits)
+        if max_refits is not None:
+            check_count("max_refits", max_refits, least=0)
+        if not isinstance(leave_out, str | None) or key not in self._scores:
+            self._scores[key] = loo.leave_one_out(self._draws, self.idata, *key, refitter)
+        return deepcopy(self._scores[key])
+
+    def kfold(
+        self,
+        k: int = 10,
+        leave_out: str | None = None,
+        *,
+        seed: Any = 0,
+        executor: Executor | None = None,
+        progress: bool = True,
+    ) -> KFold:
+        """Cross-validate by refitting without each of ``k`` random sets of units.
+
+        The refits have the sampler settings of this fit, and at least 2,000 draws in all.
+
+        Parameters
+        ----------
+        leave_out : str, optional
+            A column whose groups are kept whole and scored whole. By default the model's own
+            grouping, or single rows if it has none.
+        seed : int
+            The same seed gives every model of the same data the same folds.
+        executor : concurrent.futures.Executor, optional
+            Where to run the refits. The results are the same everywhere.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
+        """
+        return loo.k_fold(
+            self._draws,
+            k,
+            self.group if leave_out is None else leave_out,
+            as_seed(seed),
+            self._refitter(executor, progress),
+        )
+
+    def to_arviz(self, leave_out: str | None = None, seed: Any = None) -> xr.DataTree:
+        """Return ``idata`` with the large groups that ArviZ's own functions need.
+
+        They are ``log_likelihood`` (of the units that ``loo`` would leave out),
+        ``posterior_predictive`` (for the fitted groups), ``prior``, ``prior_predictive`` and
+        ``log_prior``.
+        """
+        return with_large_groups(self.idata, self._draws, leave_out, self._seed(seed))
+
+    def save(self, path: str | os.PathLike[str], keep: Sequence[str] = ()) -> None:
+        """Write the fit as one netCDF file, which ``zm.load`` and ArviZ open.
+
+        It holds the draws, the frame's index and the columns in use. If writing fails, a file
+        that was there stays whole.
+
+        Parameters
+        ----------
+        keep : list of str
+            Further columns to save, for later checks or for ``leave_out=``.
+        """
+        storage.save(self._spec, self.idata, path, keep)
+
+    def report(self, path: str | os.PathLike[str], group: Any = None, by: Any = None) -> None:
+        """Write one self-contained HTML page. ``group`` and ``by`` are as in ``check``."""
+        from zeromass.checks.figures import report  # Matplotlib is slow to import.
+
+        target = target_path(path)
+        page = report(self, self._draws, group, by, self._seed(None))
+        write_atomically(target, lambda draft: draft.write_text(page, encoding="utf-8"))

@@ -1,0 +1,1 @@
+"""From a log posterior to draws: modes, samplers, diagnostics and summaries."""

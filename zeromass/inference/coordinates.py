@@ -1,0 +1,208 @@
+"""Coordinates in which the posterior is close to a standard normal, and the target in them.
+
+Two maps lead from the sampler's point to the model's position. The first is linear and
+removes correlations. The second places each group's score relative to its approximate
+distribution given the other parameters. That acts like a centred effect where a group has
+much data and a non-centred one where it has little, at every value of the sd.
+"""
+
+import ctypes
+import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from zeromass.compiler.compilation import LogPosterior
+from zeromass.distributions.kernel.compiler import (
+    DOUBLES,
+    Floats,
+    c_function,
+    cached,
+    inlined,
+    internal,
+    stamped,
+)
+from zeromass.distributions.kernel.elementary import accumulate, dot, log
+from zeromass.distributions.kernel.pointers import address_of, call_for_value, floats
+
+# nutpie takes a positive status as a divergence, from which it recovers.
+_OK, _NOT_FINITE = 0, 4
+_MAP = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "code data n_global n_dense n_segments centre axes segments information shifts"
+        ).split()
+    ]
+)
+
+
+@internal
+def _segment(table: Any, number: int) -> tuple[int, int, int, float, float]:
+    first, last, owner, power, knee = floats(table["segments"] + 40 * number, 5)
+    return int(first), int(last), int(owner), power, knee
+
+
+@internal
+def softened(shift: float, knee: float) -> tuple[float, float, float]:
+    """Return the change in an sd's log, its derivative, and that of the derivative's log.
+
+    The sd is a softplus of the shift: linear above the knee, and exponential below it. The
+    log alone would have a long flat tail towards 0, which NUTS crosses slowly.
+    """
+    height = np.logaddexp(0.0, knee)
+    rate = height * (1.0 + math.exp(-knee))
+    value = np.logaddexp(0.0, knee + rate * shift)
+    slope = rate * -math.expm1(-value) / value
+    return math.log(value / height), slope, rate * math.exp(-value) - slope
+
+
+@inlined
+def conditional_score(
+    mean: float, noise: float, information: float, scale: float
+) -> tuple[float, float]:
+    """Return a score and its approximate variance, when its sd is ``scale`` times the centre's."""
+    variance = 1.0 / (1.0 + information * scale * scale)
+    return scale * (1.0 + information) * variance * mean + math.sqrt(variance) * noise, variance
+
+
+@internal
+def _forward(table: Any, point: Floats, work: Floats) -> float:
+    """Write the position, the linear map's result and the scores' means; return log |Jacobian|."""
+    size, n_global, n_dense = point.size, table["n_global"], table["n_dense"]
+    position, shift, means = work[0], work[1], work[2, n_global:]
+    centre = floats(table["centre"], size)
+    for i in range(size):
+        shift[i] = point[i] if i >= n_dense else 0.0
+    for axis in range(n_dense):
+        along, step = floats(table["axes"] + 8 * n_dense * axis, n_dense), point[axis]
+        for i in range(n_dense):
+            shift[i] += step * along[i]
+    for i in range(size):
+        work[2, i] = centre[i]
+    for k in range(n_global):
+        position[k] = centre[k] + shift[k]
+        pull, step = floats(table["shifts"] + 8 * means.size * k, means.size), shift[k]
+        for i in range(means.size):
+            means[i] += step * pull[i]
+    jacobian = 0.0
+    for number in range(table["n_segments"]):
+        first, last, owner, power, knee = _segment(table, number)
+        change, stretch, _ = softened(shift[owner], knee)
+        position[owner], scale = centre[owner] + change, math.exp(power * change)
+        jacobian += math.log(stretch)
+        information = floats(table["information"] + 8 * (first - n_global), last - first)
+        scores, noise, mean = position[first:], shift[first:], work[2, first:]
+        for i in range(last - first):
+            scores[i], variance = conditional_score(mean[i], noise[i], information[i], scale)
+            jacobian = accumulate(jacobian, 0.5 * log(variance))
+    return jacobian
+
+
+@internal
+def _backward(table: Any, work: Floats, gradient: Floats) -> None:
+    """Turn the gradient in the position, ``work[3]``, into that in the point."""
+    size, n_global, n_dense = gradient.size, table["n_global"], table["n_dense"]
+    shift, slopes = work[1], work[3]
+    for number in range(table["n_segments"]):
+        first, last, owner, power, knee = _segment(table, number)
+        change, stretch, bend = softened(shift[owner], knee)
+        scale = math.exp(power * change)
+        information = floats(table["information"] + 8 * (first - n_global), last - first)
+        noise, mean, slope, by_scale = shift[first:], work[2, first:], slopes[first:], 0.0
+        for i in range(last - first):
+            variance = 1.0 / (1.0 + information[i] * scale * scale)
+            by_mean = slope[i] * scale * (1.0 + information[i]) * variance
+            slope[i] *= math.sqrt(variance)
+            pull = by_mean * mean[i] * (2.0 * variance - 1.0) - (1.0 - variance) * (
+                slope[i] * noise[i] + 1.0
+            )
+            by_scale, mean[i] = accumulate(by_scale, pull), by_mean
+        slopes[owner] = (slopes[owner] + power * by_scale) * stretch + bend
+    by_means = work[2, n_global:]
+    for k in range(n_global):
+        slopes[k] += dot(by_means, floats(table["shifts"] + 8 * by_means.size * k, by_means.size))
+    for i in range(size):
+        gradient[i] = slopes[i]
+    for axis in range(n_dense):
+        gradient[axis] = dot(floats(table["axes"] + 8 * n_dense * axis, n_dense), slopes)
+
+
+def _evaluate(dimension: Any, point: Any, gradient: Any, value: Any, address: Any) -> int:
+    table, size = numba.carray(address, 1, _MAP)[0], np.int64(dimension)
+    work, slopes = np.empty((4, size)), numba.carray(gradient, size)
+    value[0] = _forward(table, numba.carray(point, size), work)
+    value[0] += call_for_value(
+        table["code"], (address_of(work), address_of(work[3]), table["data"])
+    )
+    _backward(table, work, slopes)
+    return _OK if np.isfinite(value[0] + dot(slopes, slopes)) else _NOT_FINITE
+
+
+@cached
+def _positions(tables: np.ndarray, points: Floats) -> None:
+    work = np.empty((3, points.shape[1]))
+    for point in points:
+        _forward(tables[0], point, work)
+        for i in range(point.size):
+            point[i] = work[0, i]
+
+
+@cache
+def compiled_evaluation() -> Any:
+    """Return the log posterior in any coordinates, as the C function that nutpie calls."""
+    signature = types.int64(types.uint64, DOUBLES, DOUBLES, DOUBLES, types.voidptr)
+    return c_function(stamped(_evaluate), signature, error_model="numpy")
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """The two maps. The position is the global parameters and then the groups' scores.
+
+    Attributes
+    ----------
+    centre
+        The position at the origin.
+    axes
+        The linear map of the first coordinates: the globals, and the scores while they are few.
+    segments
+        For each run of scores with one sd: its ends, the sd's coordinate, its power and its knee.
+    information
+        The likelihood's curvature in each score at the centre.
+    shifts
+        How each score's conditional mean moves with each global.
+    """
+
+    log_posterior: LogPosterior
+    centre: np.ndarray
+    axes: np.ndarray
+    segments: np.ndarray
+    information: np.ndarray
+    shifts: np.ndarray
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The addresses that ``compiled_evaluation`` reads."""
+        arrays = self.centre, self.axes, self.segments, self.information, self.shifts
+        assert all(array.flags.c_contiguous and array.dtype == np.float64 for array in arrays)
+        code = self.log_posterior.function.address, self.log_posterior.table.ctypes.data
+        sizes = len(self.shifts), len(self.axes), len(self.segments)
+        return np.array([(*code, *sizes, *(array.ctypes.data for array in arrays))], _MAP)
+
+    def positions(self, points: np.ndarray) -> np.ndarray:
+        """Return the model's positions, in the place of the points if those are contiguous."""
+        flat = np.require(points, np.float64, ("C", "W")).reshape(-1, len(self.centre))
+        _positions(self.table, flat)
+        return flat.reshape(points.shape)
+
+    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the log posterior and its gradient, or minus infinity where they fail."""
+        arrays = np.array(point, np.float64), np.zeros(len(point)), np.zeros(1)
+        pointers = (array.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for array in arrays)
+        if compiled_evaluation().ctypes(len(point), *pointers, self.table.ctypes.data) != _OK:
+            return -np.inf, np.zeros(len(point))
+        return arrays[2].item(), arrays[1]

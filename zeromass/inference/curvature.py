@@ -1,0 +1,164 @@
+"""Climb to a mode of the posterior, and find its curvature.
+
+Within one mode, they only choose the sampler's coordinates: a poor approximation costs time.
+With group effects, the mode in those coordinates is that of Laplace's approximation.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.sparse.linalg import LinearOperator, cg
+
+from zeromass.compiler.target import Target
+from zeromass.errors import ModelError
+from zeromass.inference.coordinates import Coordinates
+from zeromass.parallel import in_threads
+
+_ROUNDS, _QUICK_ROUNDS = 12, 4
+_STEP = 1e-4
+_THREADED_ROWS = 20_000
+# Up to this many coordinates, the scores share the dense linear map with the globals.
+_MOST_DENSE = 200
+# A knee so far down that an sd's coordinate is its log, on which it has a mode.
+_PLAIN_LOG = -30.0
+
+
+def _curvature_along(
+    function: Callable[[np.ndarray], tuple[float, np.ndarray]], at: np.ndarray, move: np.ndarray
+) -> np.ndarray:
+    """Return the negative Hessian times ``move``, by central differences of the gradient."""
+    slopes = function(at - _STEP * move)[1] - function(at + _STEP * move)[1]
+    return np.nan_to_num(slopes / (2 * _STEP), nan=0, posinf=0, neginf=0)
+
+
+def _whiten(coordinates: Coordinates, threads: int | None) -> Coordinates:
+    size, dense = len(coordinates.centre), len(coordinates.axes)
+    along = partial(_curvature_along, coordinates, np.zeros(size))
+    rows = np.array([row[:dense] for row in in_threads(along, np.eye(dense, size), None, threads)])
+    curvatures, directions = np.linalg.eigh((rows + rows.T) / 2)
+    # Away from the mode a curvature may be flat or negative; no axis grows much in one round.
+    axes = (directions / np.sqrt(np.maximum(np.abs(curvatures), 0.1))) @ directions.T
+    return replace(coordinates, axes=axes @ coordinates.axes)
+
+
+def _climb(
+    coordinates: Coordinates, is_known: Callable[[np.ndarray], bool] | None = None
+) -> tuple[Coordinates, float]:
+    """Move the centre uphill, and return how much the log posterior rose."""
+    origin = np.zeros(len(coordinates.centre))
+    level = coordinates(origin)[0]
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = coordinates(point)
+        return min(level - value, 1e10), -gradient  # The line search can't back off infinity.
+
+    def stop_if_known(point: np.ndarray) -> None:
+        if is_known and is_known(coordinates.positions(point.copy())):
+            raise StopIteration
+
+    options = {"maxiter": 30, "gtol": 1e-2}
+    best = minimize(loss, origin, (), "L-BFGS-B", True, callback=stop_if_known, options=options)
+    return replace(coordinates, centre=coordinates.positions(best.x)), -best.fun
+
+
+def _score_precisions(coordinates: Coordinates, target: Target) -> np.ndarray:
+    """Return the curvature in each score, at the centre."""
+    n_global, size = len(coordinates.shifts), len(coordinates.centre)
+    curvatures = np.empty(size)
+    for probe in target.independent_scores:  # Scores of separate groups can be probed at once.
+        own = n_global + probe
+        move = np.bincount(own, minlength=size)
+        curvatures[own] = _curvature_along(target.log_posterior, coordinates.centre, move)[own]
+    return np.maximum(curvatures[n_global:], 1)
+
+
+def _condition_scores(coordinates: Coordinates, target: Target) -> Coordinates:
+    """Approximate the scores' distribution given the globals, at the centre."""
+    n_global, n_scores = coordinates.shifts.shape
+    if n_scores == 0:
+        return coordinates
+
+    def curvature(globals_move: np.ndarray | float, scores_move: np.ndarray | float) -> np.ndarray:
+        move = np.empty(n_global + n_scores)
+        move[:n_global], move[n_global:] = globals_move, scores_move
+        return _curvature_along(target.log_posterior, coordinates.centre, move)[n_global:]
+
+    precision = _score_precisions(coordinates, target)
+
+    def times_hessian(vector: np.ndarray) -> np.ndarray:
+        length = max(np.abs(vector).max(), 1e-300)
+        return curvature(0, vector / length) * length
+
+    shape = (n_scores, n_scores)
+    hessian = LinearOperator(shape, times_hessian, dtype=float)
+    jacobi = LinearOperator(shape, lambda vector: vector / precision, dtype=float)
+    shifts = np.empty((n_global, n_scores))
+    for k, step in enumerate(target.steps[:n_global]):
+        pull = curvature(step * np.eye(1, n_global, k)[0], 0)
+        shifts[k] = -cg(hessian, pull, rtol=1e-4, maxiter=30, M=jacobi)[0] / step
+    # The map itself follows their own sd.
+    for first, last, owner, power, _ in coordinates.segments:
+        own = slice(int(first) - n_global, int(last) - n_global)
+        scores = coordinates.centre[n_global:][own]
+        shifts[int(owner), own] -= power * scores * (2 / precision[own] - 1)
+    return replace(coordinates, information=precision - 1, shifts=np.nan_to_num(shifts))
+
+
+def explore(
+    like: Coordinates, target: Target, start: np.ndarray, is_known: Callable[[np.ndarray], bool]
+) -> Coordinates | None:
+    """Climb cheaply, with another mode's curvature. Return None if that leads nowhere new."""
+    segments = np.column_stack([target.segments, np.full(len(target.segments), _PLAIN_LOG)])
+    coordinates, gain = replace(like, centre=start, segments=segments), np.inf
+    for remaining in reversed(range(_QUICK_ROUNDS)):
+        coordinates = replace(coordinates, information=_score_precisions(coordinates, target) - 1)
+        if gain < 0.5 or not remaining:
+            break
+        if not np.isfinite(coordinates(np.zeros(len(start)))[0]):
+            return None
+        coordinates, gain = _climb(coordinates, is_known)
+        if is_known(coordinates.centre):
+            return None
+    return coordinates
+
+
+def fit_coordinates(
+    target: Target, threads: int | None = None, start: np.ndarray | None = None
+) -> Coordinates:
+    """Return coordinates centred on the mode above a start, in which the curvature there is 1."""
+    size, segments = len(target.start), target.segments
+    threads = threads if len(target.layout.spec.rows) >= _THREADED_ROWS else 1
+    n_global = int(segments[0, 0]) if len(segments) else size
+    dense = int(max([n_global, *(last for last in segments[:, 1] if last <= _MOST_DENSE)]))
+    coordinates = Coordinates(
+        target.log_posterior,
+        target.start if start is None else start,
+        np.diag(target.steps[:dense]),
+        np.column_stack([segments, np.full(len(segments), _PLAIN_LOG)]),
+        information=np.zeros(size - n_global),
+        shifts=np.zeros((n_global, size - n_global)),
+    )
+    if not np.isfinite(coordinates(np.zeros(size))[0]):
+        raise ModelError(
+            "The data have no probability at the model's starting values. Check the offsets, which "
+            "are on the log scale, and any priors that you set."
+        )
+    coordinates = _whiten(_condition_scores(coordinates, target), threads)
+    for _ in range(_ROUNDS):
+        coordinates, gain = _climb(coordinates)
+        coordinates = _whiten(_condition_scores(coordinates, target), threads)
+        if gain < 0.05:
+            break
+    return _soften_sds(coordinates)
+
+
+def _soften_sds(coordinates: Coordinates) -> Coordinates:
+    """Make each sd's coordinate linear, down to half its posterior's width from 0."""
+    segments = coordinates.segments.copy()
+    widths = np.linalg.norm(coordinates.axes, axis=0)[segments[:, 2].astype(int)]
+    height = 2 / widths
+    segments[:, 4] = np.where(segments[:, 3] == 1, height + np.log(-np.expm1(-height)), _PLAIN_LOG)
+    return replace(coordinates, segments=segments)

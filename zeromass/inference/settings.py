@@ -1,0 +1,183 @@
+"""The arguments of ``Model.fit``, checked before anything compiles."""
+
+import json
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from zeromass.errors import DataError, ModelError, check_choice, check_count, check_probability
+from zeromass.specification.specification import Specification
+
+_OPTIONS = ("tune", "cores", "target_accept", "maxdepth", "adaptation", "retry", "nuts")
+_MOST = {"chains": 1024, "tune": 1_000_000, "cores": 1024, "maxdepth": 30}
+_MOST_DRAWS, _MOST_VALUES = 10_000_000, 500_000_000
+# Those of ``nuts=`` that refits repeat, with their types. They only shape the sampler's steps.
+# Others may be code, or name a store that a refit would overwrite.
+_TUNING: dict[str, dict[str, type]] = {
+    "nutpie": {
+        "mindepth": int,
+        "window_switch_freq": int,
+        "early_window_switch_freq": int,
+        "initial_step": float,
+        "max_step_size": float,
+        "step_size_jitter": float,
+        "max_energy_error": float,
+        "mass_matrix_eigval_cutoff": float,
+        "mass_matrix_gamma": float,
+    },
+    "numpyro": {
+        "step_size": float,
+        "adapt_step_size": bool,
+        "adapt_mass_matrix": bool,
+        "dense_mass": bool,
+        "find_heuristic_step_size": bool,
+        "regularize_mass_matrix": bool,
+    },
+}
+
+
+@dataclass(frozen=True)
+class SamplerSettings:
+    """How to sample. ``options`` go to the NUTS sampler."""
+
+    draws: int
+    chains: int
+    seed: int
+    progress: bool
+    method: str = "nuts"
+    nuts_sampler: str = "nutpie"
+    options: dict[str, Any] = field(default_factory=dict)
+    retry: bool = True
+
+    @classmethod
+    def check(
+        cls,
+        draws: int,
+        chains: int,
+        seed: Any,
+        progress: bool,
+        method: str,
+        nuts_sampler: str,
+        options: dict[str, Any],
+    ) -> "SamplerSettings":
+        """Refuse bad arguments."""
+        check_choice("method", method, ("nuts", "laplace"))
+        check_choice("nuts_sampler", nuts_sampler, ("nutpie", "numpyro"))
+        for name in options:
+            check_choice("The sampler option", name, _OPTIONS)
+        if not isinstance(nuts := options.get("nuts", {}), Mapping):
+            raise ModelError(f"nuts= takes a dict of settings, not a {type(nuts).__name__}.")
+        options = {key: v for key, v in options.items() if key != "nuts"} | dict(nuts)
+        check_count("draws", draws)
+        for name, count in (options | {"chains": chains}).items():
+            if name in _MOST:
+                check_limited(name, count, _MOST[name])
+        if (total := int(draws) * int(chains)) > _MOST_DRAWS:
+            raise ModelError(
+                f"{total:,} draws in all are past the limit of {_MOST_DRAWS:,}, whose statistics "
+                "alone take about 1 GB. Use fewer draws."
+            )
+        check_limited("mindepth", options.get("mindepth", 0), options.get("maxdepth", 10), least=0)
+        check_probability("target_accept", options.get("target_accept", 0.8))
+        check_choice("adaptation", options.get("adaptation", "diag"), ("diag", "low_rank"))
+        if nuts_sampler == "numpyro":
+            _check_numpyro(options)
+        retry = bool(options.pop("retry", True))
+        return cls(draws, chains, as_seed(seed), progress, method, nuts_sampler, options, retry)
+
+    def to_json(self) -> str:
+        """Return what refits repeat of these settings."""
+        named = {name: value for name, value in self.options.items() if name in _OPTIONS}
+        nuts = {
+            name: value
+            for name, value in self.options.items()
+            if _is_tuning(self.nuts_sampler, name, value)
+        }
+        stored = {"draws": self.draws, "chains": self.chains, "nuts_sampler": self.nuts_sampler}
+        stored["options"] = named | {"retry": self.retry, "nuts": nuts}
+        return json.dumps(stored, default=lambda number: number.item())
+
+    @classmethod
+    def from_json(cls, text: str) -> "SamplerSettings":
+        """Return the settings that ``to_json`` wrote. They may come from anyone's file."""
+        try:
+            stored = json.loads(text)
+            sampler, options = stored["nuts_sampler"], stored["options"]
+            for name, value in options["nuts"].items():
+                if not _is_tuning(sampler, name, value):
+                    raise ModelError(f"A stored fit can't set nuts={{{name!r}: {value!r}}}.")
+            if sampler == "numpyro" and not _has_numpyro():  # Both sample the same posterior.
+                sampler, options["nuts"] = "nutpie", {}
+            return cls.check(stored["draws"], stored["chains"], 0, False, "nuts", sampler, options)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise DataError(
+                f"The fit's stored sampler settings can't be used ({error}). To refit with the "
+                'defaults, delete fit.idata["sample_stats"].attrs["settings"].'
+            ) from None
+
+    def say(self, message: str) -> None:
+        """Report a stage, if progress is shown."""
+        if self.progress:
+            print(message, file=sys.stderr, flush=True)
+
+
+DEFAULTS = SamplerSettings(1000, 4, 0, False)
+
+
+def _is_tuning(sampler: str, name: str, value: Any) -> bool:
+    kind = _TUNING[sampler].get(name)
+    value = value.item() if isinstance(value, np.generic) else value
+    if kind is None or kind is bool:
+        return type(value) is kind
+    return type(value) in (int, kind) and 0 <= value < 2**63
+
+
+def check_limited(argument: str, given: Any, most: int, least: int = 1) -> None:
+    """Refuse anything but a whole number within these bounds."""
+    check_count(argument, given, least)
+    if given > most:
+        raise ModelError(f"{argument}={given:,} is past the limit of {most:,}. Use a smaller one.")
+
+
+def check_room(spec: Specification, draws: int, chains: int = 1) -> None:
+    """Refuse more draws of a model's parameters than can be held."""
+    size = sum(len(part.labels) for part in spec.design.parts.values())
+    size += sum(
+        (block.size + 1) * len(block.members) + len(block.pairs) for block in spec.design.blocks
+    )
+    size += len(spec.likelihood.family.extra_priors())
+    total = int(draws) * int(chains)
+    if total * size > _MOST_VALUES:
+        raise ModelError(
+            f"{total:,} draws of {size:,} parameters would take {8e-9 * total * size:.1f} GB, and "
+            f"the limit is {8e-9 * _MOST_VALUES:.0f} GB. Use fewer draws."
+        )
+
+
+def _has_numpyro() -> bool:
+    # ArviZ imports these lazily, and find_spec would complete that, with its side effects.
+    return all(name in sys.modules or find_spec(name) for name in ("jax", "numpyro"))
+
+
+def _check_numpyro(options: dict[str, Any]) -> None:
+    if not _has_numpyro():
+        raise ModelError(
+            'nuts_sampler="numpyro" needs JAX and NumPyro, which are not installed. Install '
+            'zeromass with its extra, as in pip install ".[jax]".'
+        )
+    for name in options.keys() & {"cores", "adaptation"}:
+        raise ModelError(f'{name}= is an option of nutpie. With nuts_sampler="numpyro", drop it.')
+
+
+def as_seed(seed: Any) -> int:
+    """Return a whole number that reproduces a run: the seed itself, if it is one."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(np.random.default_rng(seed).integers(2**31))
+    check_count("seed", seed, least=0)
+    if seed >= 2**63:
+        raise ModelError(f"seed must be below 2**63, not {seed}.")
+    return int(seed)

@@ -1,0 +1,1 @@
+"""Files: saved fits, the report, and ArviZ's groups."""

@@ -1,0 +1,1 @@
+"""Latent terms: group effects and smooths."""

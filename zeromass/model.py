@@ -1,0 +1,229 @@
+"""``zm.Model``: an immutable specification."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from zeromass.checks.checking import check_draws
+from zeromass.checks.result import Check
+from zeromass.design.frames import as_frame
+from zeromass.errors import FitWarning, PriorWarning
+from zeromass.families import Family
+from zeromass.fit import Fit
+from zeromass.inference.posterior import Draws
+from zeromass.inference.sampling import sample
+from zeromass.inference.settings import SamplerSettings, as_seed, check_limited, check_room
+from zeromass.io import storage
+from zeromass.io.inference_data import assemble
+from zeromass.priors import Prior
+from zeromass.priors.resolution import prior_table
+from zeromass.specification.arguments import specify
+from zeromass.specification.description import describe
+from zeromass.specification.pymc_model import draw_prior, to_pymc
+from zeromass.zeros import Mechanism
+
+_MOST_PRIOR_DRAWS = 100_000
+
+
+class Model:
+    """A Bayesian regression for a response with exact zeros.
+
+    Making one checks the formulas, the data and the priors, and compiles nothing. Print it to
+    see its structure and priors.
+
+    Parameters
+    ----------
+    formula : str
+        The response and the terms of its log mean, as in ``"y ~ x + s(z) + (1 | site)"``.
+    data : DataFrame
+        A pandas, polars or Arrow table, or a dict of columns. It is copied.
+    family : str or Family
+        ``"tweedie"``, ``"gamma"``, ``"lognormal"``, ``"poisson"``, ``"negative_binomial"`` or
+        ``"bernoulli"``, or an object such as ``zm.families.Tweedie(p=1.5)``.
+    zeros : Mechanism or list, optional
+        Where zeros come from, beyond the family's own: ``zm.Hurdle()``, ``zm.Inflated()``,
+        ``zm.GroupState(group=...)``, or a list of one of the first two and a group state.
+    dispersion : str
+        The terms of the log dispersion. Larger always means more spread.
+    exposure : str, optional
+        A column of time at risk, area or the like, which multiplies the number of events. The
+        response is the total, and ``mean_coef`` describes the rate.
+    repeats : str, optional
+        A column that says how many identical rows each row stands for.
+    detection_limit : float or str, optional
+        Values below this number, or this column, were recorded as 0.
+    resolution : float or str, optional
+        Values were rounded to the nearest multiple of this.
+    priors : dict, optional
+        From a variable's name or one label, such as ``"mean_coef[x]"``, to a ``zm.priors``
+        object, in the data's own units.
+    missing : {"raise", "drop"}
+        What to do with rows that lack a value in a column in use.
+
+    Examples
+    --------
+    >>> import zeromass as zm
+    >>> rain = zm.datasets.rainfall()
+    >>> model = zm.Model("precipitation ~ location", rain, family="gamma", zeros=zm.Hurdle())
+    >>> list(model.priors.index)[:3]
+    ['mean_coef[Intercept]', 'mean_coef[location[T.Seattle]]', 'shape']
+    """
+
+    __slots__ = ("_spec",)
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        family: str | Family = "tweedie",
+        zeros: Mechanism | Sequence[Mechanism] | None = None,
+        dispersion: str = "~ 1",
+        exposure: str | None = None,
+        repeats: str | None = None,
+        detection_limit: float | str | None = None,
+        resolution: float | str | None = None,
+        priors: Mapping[str, Prior] | None = None,
+        missing: str = "raise",
+    ) -> None:
+        self._spec = specify(
+            formula,
+            as_frame(data),
+            family=family,
+            zeros=zeros,
+            dispersion=dispersion,
+            exposure=exposure,
+            repeats=repeats,
+            detection_limit=detection_limit,
+            resolution=resolution,
+            priors=priors,
+            missing=missing,
+        )
+        for message in self._spec.design.cautions(self._spec.rows):
+            warnings.warn(message, FitWarning, stacklevel=2)
+
+    def __repr__(self) -> str:
+        return f"{describe(self._spec)}\n\n{self.priors.to_string(justify='left')}"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(describe(self._spec))}</pre>{self.priors.to_html(justify='left')}"
+
+    @property
+    def family(self) -> Family:
+        """The base family."""
+        return self._spec.likelihood.given_family
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """A copy of the rows that are fitted."""
+        return self._spec.frame.iloc[self._spec.rows.position].copy()
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """A table of every parameter's prior, under the names that ``priors=`` takes."""
+        return prior_table(self._spec.priors)
+
+    def to_pymc(self) -> pm.Model:
+        """Return the same model for PyMC's own functions, with the same posterior variables.
+
+        Rows with ``repeats=`` are written out. Under a ``GroupState`` the rows have only a joint
+        log-likelihood, so use ``Fit.loo`` and not ``pm.compute_log_likelihood``.
+        """
+        return to_pymc(self._spec)
+
+    def prior_check(
+        self,
+        group: Any = None,
+        by: Any = None,
+        *,
+        statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
+        draws: int = 1000,
+        prob: float = 0.89,
+        seed: Any = None,
+        progress: bool = True,
+    ) -> Check:
+        """Set the data against replicates from the priors, as ``Fit.check`` does."""
+        check_limited("draws", draws, _MOST_PRIOR_DRAWS)
+        check_room(self._spec, draws)
+        seed = as_seed(seed)
+        prior = Draws.of(self._spec, draw_prior(self._spec, draws, seed))
+        return check_draws(
+            prior, group, by, statistics, False, prob, seed, prior=True, progress=progress
+        )
+
+    def fit(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: Any = None,
+        progress: bool = True,
+        *,
+        method: str = "nuts",
+        nuts_sampler: str = "nutpie",
+        **sampler_options: Any,
+    ) -> Fit:
+        """Sample the posterior.
+
+        If draws diverge, NUTS samples again with a smaller step, and if the chains mix slowly it
+        runs them longer and thins them. A ``zm.FitWarning`` says what is wrong
+        if the result should not be trusted.
+
+        Parameters
+        ----------
+        draws, chains : int
+            The draws kept from each chain, and the number of chains.
+        seed : int or numpy.random.Generator, optional
+            The same seed gives the same draws on the same machine.
+        progress : bool
+            Whether to report stages and show a progress bar.
+        method : {"nuts", "laplace"}
+            ``"laplace"`` is for quick iteration on large data. It draws from the mode and
+            curvature, and corrects that by Pareto-smoothed importance sampling. If the
+            correction can't be trusted, it says so and uses NUTS.
+        nuts_sampler : {"nutpie", "numpyro"}
+            ``"numpyro"`` runs on JAX, and so on a GPU if JAX has one. It needs the extra ``jax``.
+        **sampler_options
+            ``tune``, ``cores``, ``target_accept`` (which fixes the step),
+            ``maxdepth`` (10), ``adaptation`` (``"diag"`` or ``"low_rank"``), ``retry`` (False
+            samples only once), and ``nuts``, a dict of any other settings of the sampler's.
+            The refits of ``Fit.loo`` and ``Fit.kfold`` use them too.
+        """
+        settings = SamplerSettings.check(
+            draws, chains, seed, progress, method, nuts_sampler, sampler_options
+        )
+        check_room(self._spec, draws, chains)
+        groups, diagnostics = sample(self._spec, settings)
+        groups["sample_stats"].attrs["settings"] = settings.to_json()
+        fit = Fit(self, assemble(self._spec, groups))
+        fit.diagnostics = diagnostics
+        if not fit.diagnostics.ok:
+            warnings.warn(str(fit.diagnostics), FitWarning, stacklevel=2)
+        for message in fit.diagnostics.undetermined:
+            warnings.warn(message, PriorWarning, stacklevel=2)
+        return fit
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    family: Family | None = None,
+    zeros: Mechanism | Sequence[Mechanism] | None = None,
+) -> Fit:
+    """Open a fit that ``Fit.save`` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    family, zeros : optional
+        Needed only if the fit used a family or a mechanism of your own.
+    """
+    model = Model.__new__(Model)
+    model._spec, idata = storage.load(path, family, zeros)
+    return Fit(model, idata)

@@ -1,0 +1,133 @@
+"""The check panel."""
+
+from typing import TYPE_CHECKING
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from zeromass.checks.statistics import HISTOGRAM, Statistic
+from zeromass.plots.style import DATA, FAILED, MODEL, panels, text
+
+if TYPE_CHECKING:
+    from zeromass.checks.result import Check
+
+_TITLES = {
+    "zeros": "Number of zeros",
+    "positive_mean": "Mean of the positives",
+    "positive_variance": "Variance of the positives",
+    "positive_q90": "90th percentile of the positives",
+    "positive_q99": "99th percentile of the positives",
+    "positive_max": "Maximum",
+    "all_zero_groups": "All-zero groups",
+    "any_positive_groups": "Groups with a positive",
+    "one_positive_groups": "Groups with one positive",
+    "zero_covariance": "Covariance of zeros in a group",
+}
+
+
+def _colours(check: "Check", names: list[str]) -> list[str]:
+    return [FAILED if name in check.failed else DATA for name in names]
+
+
+def _histogram(axes: Axes, check: "Check", statistic: Statistic) -> None:
+    name = str(statistic)
+    values, row = check.replicates[name].to_numpy(), check.table.loc[name]
+    values = values[np.isfinite(values)]
+    if len(values):
+        low, high = np.quantile(values, [0.002, 0.995])
+        if low > 0 and high > 200 * np.median(values):  # As under a wide prior.
+            bins = np.geomspace(low, high, 31)
+            axes.set_xscale("log")
+        elif np.all(values % 1 == 0):  # Bins of whole numbers, or their heights would alternate.
+            width = np.ceil((high - low + 1) / 30)
+            bins = np.arange(np.floor(low) - 0.5, high + width, width)
+        else:
+            bins = np.histogram_bin_edges(values, 30, (low, high))
+        axes.hist(values, list(bins), color=MODEL)
+    axes.axvline(row["observed"], color=_colours(check, [name])[0], linewidth=2)
+    p_value = "p < 0.001" if row["p_value"] < 0.001 else f"p = {row['p_value']:.2g}"
+    axes.set_title(f"{_TITLES.get(name, text(name))} ({p_value})", fontsize="medium")
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)
+
+
+def _intervals(axes: Axes, check: "Check", statistics: list[Statistic], labelled: bool) -> None:
+    rows = check.table.loc[[str(statistic) for statistic in statistics]]
+    place = np.arange(len(rows))
+    axes.hlines(place, rows["lower"], rows["upper"], color=MODEL, linewidth=6)
+    axes.scatter(rows["observed"], place, c=_colours(check, list(rows.index)), s=22, zorder=3)
+    axes.set_yticks(place, [text(statistic.cell) if labelled else "" for statistic in statistics])
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.set_xlabel(_TITLES[statistics[0].kind])
+    if labelled:
+        axes.set_ylabel(text(statistics[0].column))
+
+
+def _zeros_in_a_group(axes: Axes, check: "Check") -> None:
+    statistics = [statistic for statistic in check.statistics if statistic.kind == HISTOGRAM]
+    rows = check.table.loc[[str(statistic) for statistic in statistics]]
+    place, labels = np.arange(len(rows)), [str(s.cell).replace(" to ", "–") for s in statistics]
+    axes.bar(place, rows["upper"] - rows["lower"], 0.5, rows["lower"], color=MODEL)
+    axes.scatter(
+        place, rows["observed"], c=_colours(check, list(rows.index)), s=22, zorder=3, clip_on=False
+    )
+    axes.set_xticks(place, labels, rotation=60 if len(labels[-1]) > 2 else 0)
+    axes.set(xlabel=f"Zeros in a group of {text(check.subject.group)}", ylabel="Groups")
+    axes.use_sticky_edges = False
+    axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+
+
+def _finish(figure: Figure | SubFigure, check: "Check") -> None:
+    keys = [
+        Patch(color=MODEL, label=f"Replicates (any intervals are {check.prob:.0%})"),
+        Line2D([], [], color=DATA, marker="o", label="Data"),
+        Line2D([], [], color=FAILED, marker="o", label="Failed"),
+    ]
+    figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False)
+    figure.suptitle(text(check.subject.heading), wrap=True)
+
+
+def plot_group_zeros(check: "Check") -> Figure:
+    """Draw how many groups have each number of zeros."""
+    figure, (axes,) = panels()
+    _zeros_in_a_group(axes, check)
+    _finish(figure, check)
+    return figure
+
+
+def plot_check(check: "Check", figure: Figure | SubFigure | None) -> Figure | SubFigure:
+    """Draw a histogram for each pooled statistic, and intervals for each column's cells."""
+    single = [s for s in check.statistics if s.cell is None]
+    count = len(single) + (check.subject.group is not None)
+    by: dict[str, dict[str, list[Statistic]]] = {}
+    for statistic in check.statistics:
+        if statistic.column is not None:
+            by.setdefault(statistic.column, {}).setdefault(statistic.kind, []).append(statistic)
+    lines = -(-count // 3)
+    heights = [1.3] * lines + [0.4 + 0.19 * len(kinds["zeros"]) for kinds in by.values()]
+    if figure is None:
+        figure = plt.figure(
+            figsize=(11, 0.8 + 0.6 * len(heights) + sum(heights)), layout="constrained"
+        )
+    grid = figure.subplots(len(heights), 3, squeeze=False, height_ratios=heights)
+    for axes in grid.flat:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    for axes, statistic in zip(grid.flat, single, strict=False):
+        _histogram(axes, check, statistic)
+    if check.subject.group is not None:
+        _zeros_in_a_group(grid.flat[len(single)], check)
+    for line, kinds in zip(grid[lines:], by.values(), strict=True):
+        for axes, statistics in zip(line, kinds.values(), strict=False):
+            _intervals(axes, check, statistics, labelled=axes is line[0])
+    for axes in grid.flat:
+        if not axes.has_data():
+            axes.remove()
+    _finish(figure, check)
+    return figure

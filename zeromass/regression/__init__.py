@@ -1,1 +1,0 @@
-"""Regression models: their specification, sampling and results."""

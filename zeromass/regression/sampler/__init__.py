@@ -1,1 +1,0 @@
-"""From a specification to machine code that NUTS can sample. docs/architecture.md has the map."""

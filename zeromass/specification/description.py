@@ -1,0 +1,42 @@
+"""A model's structure in words."""
+
+from zeromass.specification.specification import Specification
+
+
+def _changed_fields(item: object) -> str:
+    defaults = type(item)
+    changed = {
+        k: v for k, v in vars(item).items() if k != "formula" and v != getattr(defaults, k, None)
+    }
+    return ", ".join(f"{key} = {value}" for key, value in changed.items())
+
+
+def title(spec: Specification) -> str:
+    """Return a name such as "gamma with Hurdle (link = poisson)"."""
+    family = spec.likelihood.given_family
+    named = [(family.name, family), *((type(m).__name__, m) for m in spec.likelihood.mechanisms)]
+    names = [
+        f"{name} ({fields})" if (fields := _changed_fields(item)) else name for name, item in named
+    ]
+    return " with ".join(names[:2]) + "".join(f" and {name}" for name in names[2:])
+
+
+def describe(spec: Specification) -> str:
+    """Return a line for the model, for each formula and for the data."""
+    roles, rows = spec.design.roles, spec.rows
+    lines = {"response": roles.response_name}
+    lines |= {name: f"~ {formula}" for name, formula in roles.formulas.items()}
+    lines |= {key: v for key in ("exposure", "repeats") if (v := getattr(roles, key)) is not None}
+    lines |= {name: str(source) for name, source in roles.recording.items()}
+    total = rows.repeats.sum()
+    lines["data"] = f"{total:,.0f} rows, {rows.repeats[rows.y == 0].sum() / total:.1%} zeros"
+    if incomplete := len(spec.frame) - len(spec.design.complete):
+        lines["data"] += f"; {incomplete:,} dropped for missing values"
+    if idle := len(spec.design.complete) - len(rows):
+        lines["data"] += f"; {idle:,} more add nothing, with no exposure or no repeats"
+    return "\n".join(
+        [
+            f"Model: {title(spec)}",
+            *(f"  {k:<{max(map(len, lines))}}  {v}" for k, v in lines.items()),
+        ]
+    )

@@ -1,0 +1,161 @@
+"""A specification as an ordinary PyMC model."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.distributions.distribution import _support_point
+from pymc.logprob.abstract import _logprob
+from pytensor.link.numba.dispatch.basic import numba_njit
+from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
+from scipy.special import expit
+
+from zeromass.compiler.layout import Layout
+from zeromass.design.effects import variable_name
+from zeromass.design.rows import Rows, number_distinct
+from zeromass.distributions.evaluation import building
+from zeromass.specification.parameters import ParameterGraph
+from zeromass.specification.specification import Specification
+from zeromass.zeros.likelihood import Likelihood, group_log_likelihood
+
+
+class ResponseRV(RandomVariable):
+    """All the rows at once, since a group state ties them. Its parameter stacks their inputs."""
+
+    __props__ = (*RandomVariable.__props__, "likelihood", "names")
+    name = "zeromass"
+    signature = "(k,n)->(n)"
+    dtype = "float64"
+    _print_name = ("Response", "\\operatorname{Response}")
+
+    def __init__(self, likelihood: Likelihood, names: tuple[str, ...], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.likelihood, self.names = likelihood, names
+
+    def simulate(self, seed: Any, stacked: np.ndarray) -> np.ndarray:
+        """Draw the rows once."""
+        rng, inputs = np.random.default_rng(seed), dict(zip(self.names, stacked, strict=True))
+        y = self.likelihood.by_row.draw(rng, inputs)
+        if self.likelihood.state is not None:
+            y *= rng.random(len(y))[inputs["leader"].astype(int)] >= expit(inputs["state"])
+        return y
+
+    def rng_fn(self, rng: np.random.Generator, stacked: np.ndarray, size: Any) -> np.ndarray:
+        """Draw the rows for backends other than numba."""
+        shape = stacked.shape[:-2] if size is None else tuple(size)
+        batch = np.broadcast_to(stacked, (*shape, *stacked.shape[-2:]))
+        return np.reshape([self.simulate(rng, batch[at]) for at in np.ndindex(shape)], (*shape, -1))
+
+
+@numba_core_rv_funcify.register(ResponseRV)
+def _draw_in_numba(op: ResponseRV, node: Any) -> tuple[Any, None]:
+    def simulate(seed: Any, stacked: np.ndarray) -> np.ndarray:
+        return op.simulate(seed, stacked)
+
+    @numba_njit
+    def response(rng: np.random.Generator, stacked: np.ndarray) -> np.ndarray:
+        seed = rng.integers(0, 2**62)
+        with numba.objmode(y="float64[:]"):  # Families draw with NumPy, all rows in one call.
+            y = simulate(seed, stacked)
+        return y
+
+    return response, None
+
+
+@_support_point.register(ResponseRV)
+def _mean(op: ResponseRV, rv: Any, rng: Any, size: Any, stacked: Any) -> TensorVariable:
+    return pt.zeros_like(rv)
+
+
+@_logprob.register(ResponseRV)
+@building
+def _log_likelihood(
+    op: ResponseRV, values: Any, rng: Any, size: Any, stacked: Any, **kwargs: Any
+) -> TensorVariable:
+    """Return each row's log-likelihood. Rows under a state have only a joint one."""
+    (y,) = values
+    inputs = {name: stacked[k] for k, name in enumerate(op.names)}
+    outcome = op.likelihood.by_row.outcome(inputs)
+    # The unused branch gets harmless values, or its gradient would be NaN.
+    observed = {
+        name: pt.switch(y > 0, inputs[name], 1.0)
+        for name in op.likelihood.family.observed_columns()
+    }
+    harmless = inputs.get("detection_limit", 0.0) + inputs.get("resolution", 1.0)
+    positive = outcome.log_joint(pt.switch(y > 0, y, harmless), inputs | observed)
+    by_row = pt.switch(
+        y > 0, positive, pt.switch(pt.eq(y, 0), outcome.log_recorded_zero(), -np.inf)
+    )
+    if op.likelihood.state is None:
+        return by_row
+    leader = inputs["leader"].astype("int64")
+    sums = {"if_capable": pt.zeros_like(by_row)[leader].inc(by_row)}
+    sums["all_zero"] = pt.eq(pt.zeros_like(by_row)[leader].inc(pt.neq(y, 0)), 0)
+    by_group = group_log_likelihood(op.likelihood, inputs | sums)
+    return pt.switch(pt.eq(leader, pt.arange(y.shape[0])), by_group, 0).sum()
+
+
+def _predictor(layout: Layout, name: str, rows: Rows) -> TensorVariable:
+    """Return a linear predictor from the same columns that the sampler's engine reads."""
+    vector, columns = pt.concatenate([layout.vector, [1.0]]), layout.columns(name, rows)
+    values = [np.ones(len(rows)) if column.values is None else column.values for column in columns]
+    dense = [k for k, column in enumerate(columns) if column.codes is None]
+    total = pt.zeros(len(rows))
+    if dense:
+        total = vector[[columns[k].slot for k in dense]] @ np.array([values[k] for k in dense])
+    for column, factor in zip(columns, values, strict=True):
+        if column.codes is not None:
+            total = total + vector[column.slot + column.codes] * factor
+    return total
+
+
+def _as_constant(value: Any) -> TensorVariable:
+    return pt.as_tensor(np.asarray(value))
+
+
+def _parameters(spec: Specification) -> tuple[pm.Model, ParameterGraph]:
+    with pm.Model(model=None) as model:
+        graph = ParameterGraph(spec, _as_constant)
+    return model, graph
+
+
+@building
+def to_pymc(spec: Specification) -> pm.Model:
+    """Return the model, with the same posterior variables as a ``Fit``."""
+    model, graph = _parameters(spec)
+    rows, state = spec.rows.take(spec.copies()), spec.likelihood.state
+    layout = Layout(graph)
+    inputs = {name: _predictor(layout, name, rows) for name in rows.parts} | graph.extra
+    inputs |= {name: vector for name, vector in rows.data.items() if name != "y"}
+    if state is not None:
+        group, first = number_distinct([rows.codes[state.group]], len(rows))
+        inputs["leader"] = first[group].astype(float)
+    stacked = pt.stack([pt.broadcast_to(value, (len(rows),)) for value in inputs.values()])
+    with model:
+        model.add_coords(graph.coords | {"row": np.arange(len(rows))})
+        for name, (tensor, dims) in graph.reported.items():
+            if name not in model.named_vars:
+                pm.Deterministic(name, tensor, dims=dims or None)
+        name = variable_name(spec.design.roles.response_name)
+        generator = pt.random.shared_rng(seed=None)
+        _, response = ResponseRV(spec.likelihood, tuple(inputs))(
+            stacked, rng=generator, return_next_rng=True
+        )
+        model.register_rv(
+            response, name + "_" * (name in model.named_vars), observed=rows.y, dims=("row",)
+        )
+    return model
+
+
+@building
+def draw_prior(spec: Specification, draws: int, seed: int) -> xr.Dataset:
+    """Return the posterior variables drawn from the prior, as one chain."""
+    graph = _parameters(spec)[1]
+    tensors = [tensor for tensor, _ in graph.reported.values()]
+    values = pm.draw(tensors, max(draws, 2), random_seed=seed, mode="FAST_COMPILE")
+    return graph.dataset([value[None, :draws] for value in values])
