@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from copy import deepcopy
 from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -26,29 +26,26 @@ from zeromass.inference.posterior import Draws
 from zeromass.inference.settings import as_seed
 from zeromass.inference.summary import parameter_table
 from zeromass.io import storage
-from zeromass.io.files import target_path, write_atomically
 from zeromass.io.inference_data import with_large_groups
-from zeromass.prediction import latent
 from zeromass.prediction.effect import Effect
+from zeromass.prediction.events import events
 from zeromass.prediction.prediction import Prediction
+from zeromass.prediction.states import structural
 from zeromass.specification.description import describe
+from zeromass.specification.specification import Specification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from zeromass.model import Model
-
-_FORMATS = {
-    "float_format": "{:.4g}".format,
-    "formatters": {
-        "ess_bulk": "{:.0f}".format,
-        "ess_tail": "{:.0f}".format,
-        "r_hat": "{:.3f}".format,
-    },
-}
+_STYLES = {"ess_bulk": "{:.0f}".format, "ess_tail": "{:.0f}".format, "r_hat": "{:.3f}".format}
+_FORMATS = {"float_format": "{:.4g}".format, "formatters": _STYLES}
 
 
-class Fit:
+class _Specified(Protocol):
+    _spec: Specification
+
+
+class Fit[M: _Specified]:
     """A fitted model, as ``Model.fit`` returns it.
 
     ``prob`` is always the probability of an equal-tailed interval. A ``seed`` left out is the
@@ -60,7 +57,7 @@ class Fit:
         The specification.
     """
 
-    def __init__(self, model: "Model", idata: xr.DataTree) -> None:
+    def __init__(self, model: M, idata: xr.DataTree) -> None:
         self.model, self.idata = model, idata
         self._spec = model._spec
 
@@ -189,7 +186,7 @@ class Fit:
         level : {"group", "row"}, optional
             By default, each group under a ``GroupState``, and otherwise each row.
         """
-        return latent.structural(self._draws, level, prob)
+        return structural(self._draws, level, prob)
 
     def events(self, prob: float = 0.89, seed: Any = None) -> pd.DataFrame:
         """Summarise each row's Poisson count under a Tweedie, given its y.
@@ -201,7 +198,7 @@ class Fit:
             count over the row's exposure and ``size`` the mean amount of one event, each with
             its ``_lower`` and ``_upper``. The count's ``median`` comes last.
         """
-        return latent.events(self._draws, prob, self._seed(seed))
+        return events(self._draws, prob, self._seed(seed))
 
     def effect(
         self, column: str, values: Sequence[Any] | None = None, prob: float = 0.89
@@ -252,16 +249,8 @@ class Fit:
         Check
             It prints its table and verdict, and has ``.table`` and ``.plot()``.
         """
-        return check_draws(
-            self._draws,
-            group,
-            by,
-            statistics,
-            conditional,
-            prob,
-            self._seed(seed),
-            progress=progress,
-        )
+        request = group, by, statistics, conditional, prob, progress
+        return check_draws(self._draws, self._seed(seed), *request)
 
     def residuals(self, seed: Any = None) -> pd.DataFrame:
         """Return each row's ``pit`` and quantile ``residual``, given the other rows.
@@ -284,7 +273,7 @@ class Fit:
         """
         from zeromass.checks.figures import Figures  # Matplotlib is slow to import.
 
-        return Figures(self, self._draws, self._seed(seed)).draw(kind, group)
+        return Figures(self._draws, self._seed(seed)).draw(kind, group)
 
     def loo(
         self,
@@ -345,13 +334,8 @@ class Fit:
         progress : bool
             Whether to show a progress bar once it has taken two seconds.
         """
-        return loo.k_fold(
-            self._draws,
-            k,
-            self.group if leave_out is None else leave_out,
-            as_seed(seed),
-            self._refitter(executor, progress),
-        )
+        refitter = self._refitter(executor, progress)
+        return loo.k_fold(self._draws, k, leave_out, as_seed(seed), refitter)
 
     def to_arviz(self, leave_out: str | None = None, seed: Any = None) -> xr.DataTree:
         """Return ``idata`` with the large groups that ArviZ's own functions need.
@@ -377,8 +361,7 @@ class Fit:
 
     def report(self, path: str | os.PathLike[str], group: Any = None, by: Any = None) -> None:
         """Write one self-contained HTML page. ``group`` and ``by`` are as in ``check``."""
-        from zeromass.checks.figures import report  # Matplotlib is slow to import.
+        from zeromass.io.report import write_report  # Matplotlib is slow to import.
 
-        target = target_path(path)
-        page = report(self, self._draws, group, by, self._seed(None))
-        write_atomically(target, lambda draft: draft.write_text(page, encoding="utf-8"))
+        tables = {"diagnostics": self.diagnostics, "summary": self._shown_summary()}
+        write_report(path, self._draws, self._seed(None), group, by, **tables)

@@ -10,25 +10,23 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from zeromass.checks.checking import check_draws
+from zeromass.checks.checking import check_prior
 from zeromass.checks.result import Check
 from zeromass.design.frames import as_frame
-from zeromass.errors import FitWarning, PriorWarning
+from zeromass.errors import FitWarning
 from zeromass.families import Family
 from zeromass.fit import Fit
-from zeromass.inference.posterior import Draws
+from zeromass.inference.diagnostics import warn_of
 from zeromass.inference.sampling import sample
-from zeromass.inference.settings import SamplerSettings, as_seed, check_limited, check_room
+from zeromass.inference.settings import SamplerSettings
 from zeromass.io import storage
 from zeromass.io.inference_data import assemble
 from zeromass.priors import Prior
 from zeromass.priors.resolution import prior_table
 from zeromass.specification.arguments import specify
 from zeromass.specification.description import describe
-from zeromass.specification.pymc_model import draw_prior, to_pymc
+from zeromass.specification.pymc_model import to_pymc
 from zeromass.zeros import Mechanism
-
-_MOST_PRIOR_DRAWS = 100_000
 
 
 class Model:
@@ -149,13 +147,8 @@ class Model:
         progress: bool = True,
     ) -> Check:
         """Set the data against replicates from the priors, as ``Fit.check`` does."""
-        check_limited("draws", draws, _MOST_PRIOR_DRAWS)
-        check_room(self._spec, draws)
-        seed = as_seed(seed)
-        prior = Draws.of(self._spec, draw_prior(self._spec, draws, seed))
-        return check_draws(
-            prior, group, by, statistics, False, prob, seed, prior=True, progress=progress
-        )
+        request = {"group": group, "by": by, "statistics": statistics, "prob": prob}
+        return check_prior(self._spec, draws, seed, progress=progress, **request)
 
     def fit(
         self,
@@ -167,7 +160,7 @@ class Model:
         method: str = "nuts",
         nuts_sampler: str = "nutpie",
         **sampler_options: Any,
-    ) -> Fit:
+    ) -> "Fit[Model]":
         """Sample the posterior.
 
         If draws diverge, NUTS samples again with a smaller step, and if the chains mix slowly it
@@ -197,15 +190,10 @@ class Model:
         settings = SamplerSettings.check(
             draws, chains, seed, progress, method, nuts_sampler, sampler_options
         )
-        check_room(self._spec, draws, chains)
         groups, diagnostics = sample(self._spec, settings)
-        groups["sample_stats"].attrs["settings"] = settings.to_json()
         fit = Fit(self, assemble(self._spec, groups))
         fit.diagnostics = diagnostics
-        if not fit.diagnostics.ok:
-            warnings.warn(str(fit.diagnostics), FitWarning, stacklevel=2)
-        for message in fit.diagnostics.undetermined:
-            warnings.warn(message, PriorWarning, stacklevel=2)
+        warn_of(diagnostics)
         return fit
 
 
@@ -214,7 +202,7 @@ def load(
     *,
     family: Family | None = None,
     zeros: Mechanism | Sequence[Mechanism] | None = None,
-) -> Fit:
+) -> Fit[Model]:
     """Open a fit that ``Fit.save`` wrote. No code from the file is run.
 
     Parameters

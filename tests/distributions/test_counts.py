@@ -9,12 +9,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from zeromass.zeros.small_counts import suited_to
 
 import zeromass as zm
 from tests.strategies import BOTH_SIDES, SEEDS, logs
 from zeromass.families import BY_NAME
 from zeromass.zeros.likelihood import Likelihood
-from zeromass.zeros.small_counts import suited_to
 
 both_families = pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
 COUNTS = logs(0, 15).map(np.floor)

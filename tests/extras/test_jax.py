@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from pymc.sampling.jax import get_jaxified_graph
+from zeromass.inference.jax_target import jax_log_posterior
 
 import zeromass as zm
 from tests.distributions.test_accuracy import assert_reference_density, assert_reference_tails
@@ -20,7 +21,6 @@ from zeromass.distributions.jax_backend.density import log_density
 from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS
 from zeromass.inference import settings
 from zeromass.inference.curvature import fit_coordinates
-from zeromass.inference.jax_target import jax_log_posterior
 
 pytestmark = pytest.mark.extras
 

@@ -12,15 +12,17 @@ from zeromass.checks.verdict import Subject
 from zeromass.design.groups import lies_within
 from zeromass.design.rows import blocks
 from zeromass.inference.posterior import Draws
+from zeromass.inference.settings import as_seed, check_limited, check_room
 from zeromass.parallel import in_threads
 from zeromass.prediction.predictive import Predictive, as_new_groups
 from zeromass.specification.description import title
+from zeromass.specification.pymc_model import draw_prior
 from zeromass.specification.specification import Specification
 from zeromass.zeros import Hurdle
 
 # Replicates are as many as the draws, unless that would simulate more values than this.
 _BUDGET = 40_000_000
-_FEWEST_REPLICATES = 400
+_FEWEST_REPLICATES, _MOST_PRIOR_DRAWS = 400, 100_000
 
 
 def replicates(
@@ -42,16 +44,24 @@ def fitted_means(draws: Draws) -> np.ndarray:
     return typical.evaluate("mean", typical.inputs(rows, without=rows.codes))[0]
 
 
+def check_prior(spec: Specification, draws: int, seed: Any, **request: Any) -> Check:
+    """Set the data against replicates from the priors."""
+    check_limited("draws", draws, _MOST_PRIOR_DRAWS)
+    check_room(spec, draws)
+    prior = Draws.of(spec, draw_prior(spec, draws, seed := as_seed(seed)))
+    return check_draws(prior, seed, prior=True, **request)
+
+
 def check_draws(
     draws: Draws,
-    group: Any,
-    by: Any,
-    own: Any,
-    conditional: bool,
-    prob: float,
     seed: int,
-    prior: bool = False,
+    group: Any = None,
+    by: Any = None,
+    statistics: Any = None,
+    conditional: bool = False,
+    prob: float = 0.89,
     progress: bool = True,
+    prior: bool = False,
 ) -> Check:
     """Set the data against replicates from posterior or prior draws."""
     spec, copies = draws.spec, draws.spec.copies()
@@ -59,20 +69,14 @@ def check_draws(
     derived = {"fitted": lambda: fitted_means(draws)}
     if spec.design.roles.exposure is not None:
         derived["exposure"] = lambda: np.exp(spec.rows.data["log_exposure"])
-    asked = by if isinstance(by, list | tuple) else [by]
-    for name in derived.keys() & {item for item in asked if isinstance(item, str)} - set(
-        frame.columns
-    ):
+    listed = by if isinstance(by, list | tuple) else [by]
+    asked = {item for item in listed if isinstance(item, str) and item not in frame.columns}
+    for name in derived.keys() & asked:
         frame = frame.assign(**{name: derived[name]()})
     if np.size(group) == len(copies) > len(frame):  # Given for every repeat.
         group = np.asarray(group)[np.unique(copies, return_index=True)[1]]
-    request = read_request(
-        frame,
-        spec.own_group if group is None else group,
-        by,
-        own,
-        spec.likelihood.family.has_amounts,
-    )
+    group, amounts = spec.own_group if group is None else group, spec.likelihood.family.has_amounts
+    request = read_request(frame, group, by, statistics, amounts)
     described = (
         "known groups' states and effects as fitted"
         if conditional
@@ -99,7 +103,7 @@ def check_draws(
 
 def _features(spec: Specification, checked: np.ndarray | None) -> frozenset[str]:
     """Return what the model already has, so that the verdict doesn't suggest it."""
-    likelihood, parts, state = spec.likelihood, spec.design.parts, spec.likelihood.state
+    likelihood, parts, state = spec.likelihood, spec.design.parts, spec.likelihood.process
     same = {
         name
         for name, codes in spec.rows.codes.items()

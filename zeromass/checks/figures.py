@@ -1,25 +1,20 @@
-"""Hand a fit's data and replicates to the plots and the report."""
+"""Graphical checks: gather a fit's replicates and residuals, and hand them to the plots."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from zeromass.checks.checking import fitted_means, replicates
+from zeromass.checks.checking import check_draws, fitted_means, replicates
+from zeromass.checks.residuals import loo_residuals
 from zeromass.errors import ModelError, check_choice
 from zeromass.inference.posterior import Draws
 from zeromass.plots import fit as plots
 from zeromass.plots.panel import plot_group_zeros
-from zeromass.plots.report import render
 from zeromass.prediction.predictive import Predictive
-from zeromass.specification.description import describe, title
-
-if TYPE_CHECKING:
-    from zeromass.fit import Fit
 
 _BUDGET, _FEWEST, _MOST = 20_000_000, 100, 400
 CAPTIONS = {
@@ -34,13 +29,12 @@ CAPTIONS = {
 class Figures:
     """Draws ``Fit.plot``'s figures, which share their residuals and replicates."""
 
-    fit: "Fit"
     draws: Draws
     seed: int
 
     @cached_property
     def _residuals(self) -> pd.DataFrame:
-        return self.fit.residuals(self.seed)
+        return loo_residuals(self.draws, self.seed)
 
     @cached_property
     def _simulated(self) -> np.ndarray:
@@ -57,39 +51,16 @@ class Figures:
                 raise ModelError(
                     "This model has no grouping of its own. Name a column with group=."
                 )
-            return plot_group_zeros(self.fit.check(group, seed=seed))
+            return plot_group_zeros(check_draws(draws, seed, group))
         if kind == "loo_pit":
             return plots.plot_loo_pit(self._residuals["pit"].to_numpy())
         if kind == "residuals":
-            return plots.plot_residuals(
-                self._residuals["residual"].to_numpy(), fitted_means(draws)[copies]
-            )
+            residuals = self._residuals["residual"].to_numpy()
+            return plots.plot_residuals(residuals, fitted_means(draws)[copies])
         y, simulated = spec.rows.y[copies], self._simulated
         if kind == "calibration":
-            population = replace(spec.rows, codes={})
-            predicted = (
-                Predictive(draws.thin(20), seed)
-                .evaluate("prob_recorded_zero", population)
-                .mean(axis=0)
-            )
+            source, population = Predictive(draws.thin(20), seed), replace(spec.rows, codes={})
+            predicted = source.evaluate("prob_recorded_zero", population).mean(axis=0)
             return plots.plot_calibration(predicted[copies], y, simulated)
         draw = plots.plot_rootogram if spec.likelihood.family.discrete else plots.plot_positives
         return draw(y, simulated, spec.design.roles.response_name)
-
-
-def report(fit: "Fit", draws: Draws, group: Any, by: Any, seed: int) -> str:
-    """Return the report's page."""
-    spec, check = draws.spec, fit.check(group, by)
-    figures: dict[str, Any] = {"Each statistic of the data against its replicates.": check.plot()}
-    source = Figures(fit, draws, seed)
-    figures |= {caption: source.draw(kind) for kind, caption in CAPTIONS.items()}
-    return render(
-        figures,
-        title=f"{spec.design.roles.response_name}: {title(spec)}",
-        description=describe(spec),
-        diagnostics=fit.diagnostics,
-        summary=fit._shown_summary(),
-        check=check,
-        priors=fit.model.priors,
-        version=version("zeromass"),
-    )

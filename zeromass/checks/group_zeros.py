@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zeromass.comparison.levels import chain, dimensions, varying_groups
+from zeromass.comparison.levels import dimensions, nested_levels, varying_groups
 from zeromass.comparison.marginal import Level
 from zeromass.comparison.plan import Plan
 from zeromass.comparison.units import merge_equal
@@ -43,11 +43,12 @@ def _fresh_groups(draws: Draws, new: Any, group: str | None) -> tuple[Plan, pd.I
     )
     if absent := [name for name in spec.design.groupings if name not in rows.codes]:
         raise DataError(f"new needs the column {absent[0]!r}, to say which rows share a group.")
-    silent = dict.fromkeys(("y", *spec.design.roles.observed), np.zeros(len(rows)))
-    rows, _, first = merge_equal(replace(rows, data={**rows.data, **silent}), unit)
+    zeros = dict.fromkeys(("y", *spec.design.roles.observed), np.zeros(len(rows)))
+    rows, _, first = merge_equal(replace(rows, data={**rows.data, **zeros}), unit)
     unit = unit[first]
-    own = [name for name in varying_groups(draws, rows) if _is_own(draws, rows, unit, name, group)]
-    levels = chain(draws, {name: _apart(codes, unit) for name, codes in rows.codes.items()}, own)
+    own = [name for name in varying_groups(spec, rows) if _is_own(draws, rows, unit, name, group)]
+    apart = {name: _apart(codes, unit) for name, codes in rows.codes.items()}
+    levels = nested_levels(spec, replace(rows, codes=apart), own)
     if any(Level(name) not in levels for name in own):
         raise ModelError(
             "These groups have more or other new effects than can be integrated out. Simulate "
@@ -82,8 +83,10 @@ def _apart(codes: np.ndarray, unit: np.ndarray) -> np.ndarray:
 def _plan(draws: Draws, rows: Rows, unit: np.ndarray, levels: list[Level]) -> Plan:
     """Return the plan for sets of rows, each with groups of its own."""
     partitions = [_apart(rows.codes[level.group], unit) for level in levels]
-    doubtful = np.zeros(unit.max() + 1, bool)
-    return Plan(rows, unit, rows.repeats, levels, partitions, dimensions(draws, levels), doubtful)
+    not_integrated = np.zeros(unit.max() + 1, bool)
+    return Plan(
+        rows, unit, rows.repeats, levels, partitions, dimensions(draws.spec, levels), not_integrated
+    )
 
 
 def _all_zero(draws: Draws, plan: Plan) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -110,8 +113,8 @@ def zero_covariance(draws: Draws, new: Any, group: str | None, prob: float) -> p
             f"The groups have {total:,} distinct pairs of rows, and the limit is {_MOST_PAIRS:,}. "
             "Pass fewer groups, or fewer rows of each, as new=."
         )
-    members = pd.DataFrame({"unit": unit, "row": np.arange(len(rows))})
-    pairs = members.merge(members, on="unit").query("row_x <= row_y")
+    numbered = pd.DataFrame({"unit": unit, "row": np.arange(len(rows))})
+    pairs = numbered.merge(numbered, on="unit").query("row_x <= row_y")
     a, b, owner = (pairs[name].to_numpy() for name in ("row_x", "row_y", "unit"))
     weights = np.where(a == b, counts[a] * (counts[a] - 1) / 2, counts[a] * counts[b])
     draws = draws.thin(max(_FEWEST_DRAWS, _BUDGET // (plan.evaluations * 2 * len(a) // len(rows))))

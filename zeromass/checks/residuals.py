@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from zeromass.comparison.marginal import Nest
+from zeromass.comparison.marginal import MarginalLikelihood
 from zeromass.comparison.units import Units
 from zeromass.inference.posterior import Draws
 
@@ -18,9 +18,11 @@ def loo_residuals(draws: Draws, seed: int) -> pd.DataFrame:
     draws = draws.thin(int(np.clip(_BUDGET // plan.evaluations, _FEWEST_DRAWS, _MOST_DRAWS)))
     sized = draws.sized_for(plan.evaluations)
 
-    def chances(block: np.ndarray, nest: Nest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        of_y, over_survival = nest.scores(sized), nest.scores(sized, instead="survival")
-        fitted = nest.scores(sized, "joint") if spec.design.roles.observed else of_y
+    def chances(
+        block: np.ndarray, marginal: MarginalLikelihood
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        of_y, over_survival = marginal.scores(sized), marginal.scores(sized, instead="survival")
+        fitted = marginal.scores(sized, "joint") if spec.design.roles.observed else of_y
         weights = np.exp(fitted.min(axis=0) - fitted)
         # Truncated importance sampling (Ionides 2008): only outliers have heavy weights, and
         # their transform is near 0 or 1 in any case.
@@ -29,7 +31,7 @@ def loo_residuals(draws: Draws, seed: int) -> pd.DataFrame:
         return block, above, np.average(np.exp(np.minimum(of_y, 0)), axis=0, weights=weights)
 
     above, at = np.empty((2, plan.n_units))
-    for block, *found in plan.over_nests(chances, len(draws)):
+    for block, *found in plan.over_blocks(chances, len(draws)):
         above[block], at[block] = found
     at *= (plan.rows.y == 0) | spec.is_discrete
     row, kind = units.reported, same[units.reported]

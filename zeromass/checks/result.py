@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from zeromass.checks.averages import FEWEST_DRAWS, few_set_mean
 from zeromass.checks.statistics import Statistics
 from zeromass.checks.verdict import Subject, failures, word_verdict
 from zeromass.errors import check_probability, listing
+from zeromass.inference.summary import FEWEST_DRAWS, mean_is_unstable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
@@ -39,7 +39,7 @@ def _has_no_mean(replicates: pd.Series) -> bool:
     with np.errstate(over="ignore", invalid="ignore"):
         mean, sd, width = values.mean(), values.std(), high - low
     return bool(
-        few_set_mean(mean, sd, width, len(values)) or (width > 0 and not low <= mean <= high)
+        mean_is_unstable(mean, sd, width, len(values)) or (width > 0 and not low <= mean <= high)
     )
 
 

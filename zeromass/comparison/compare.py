@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from zeromass.checks.result import Check
 from zeromass.comparison.scores import KFold, LeaveOneOut, Observations
 from zeromass.errors import ModelError, in_words
 
@@ -32,7 +31,7 @@ class Scorable(Protocol):
     def loo(self, leave_out: str | None, *, progress: bool) -> LeaveOneOut:
         """Return its leave-one-out scores."""
 
-    def check(self, group: Any, *, progress: bool) -> Check:
+    def check(self, group: Any, *, progress: bool) -> Any:
         """Return its posterior predictive check."""
 
 
@@ -51,9 +50,7 @@ class Comparison(pd.DataFrame):
 
     def plot(self) -> "Figure":
         """Draw each model's distance from the best, with two standard errors."""
-        from zeromass.plots.comparison import (
-            plot_comparison,  # Matplotlib is slow to import.
-        )
+        from zeromass.plots.comparison import plot_comparison  # Matplotlib is slow to import.
 
         return plot_comparison(self)
 
@@ -129,15 +126,16 @@ def compare(
     if models:  # All face the same grouping, whether or not they model it.
         common = clusters[cluster] if cluster else leave_out
         failed = {
-            name: _kinds(fit.check(common, progress=progress)) for name, fit in models.items()
+            name: _kinds(fit.check(common, progress=progress).failed)
+            for name, fit in models.items()
         }
         table["failed_checks"] = pd.Series(failed)
     table.verdict = _verdict(table, cluster)
     return table
 
 
-def _kinds(check: Check) -> str:
-    return ", ".join(dict.fromkeys(name.partition("[")[0] for name in check.failed))
+def _kinds(failed: list[str]) -> str:
+    return ", ".join(dict.fromkeys(name.partition("[")[0] for name in failed))
 
 
 def _cluster_errors(table: pd.DataFrame, pointwise: pd.DataFrame, cluster: np.ndarray) -> None:

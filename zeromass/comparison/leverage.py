@@ -13,14 +13,14 @@ _MOST_LEVERAGE = 0.7
 _RIDGE = 1e-4
 
 
-def decisive(spec: Specification, plan: Plan) -> np.ndarray:
+def high_leverage(spec: Specification, plan: Plan) -> np.ndarray:
     """Say which units have a high leverage.
 
     Their importance weights have a tail with k near their leverage, which the k that is
     estimated from the draws can miss.
     """
     rows, likelihood = plan.rows, spec.likelihood
-    inputs = (*rows.parts, *likelihood.extra_names, *rows.data)
+    inputs = (*rows.parts, *likelihood.constants, *rows.data)
     learnt_from_zeros = likelihood.reads("log_recorded_zero", inputs)
     found, alone = np.zeros(plan.n_units, bool), np.bincount(plan.unit) == 1
     for name, part in spec.design.parts.items():

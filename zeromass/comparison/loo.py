@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from zeromass.comparison.leverage import decisive
+from zeromass.comparison.leverage import high_leverage
 from zeromass.comparison.psis import (
     Estimates,
     log_mean_exp,
@@ -16,9 +16,10 @@ from zeromass.comparison.psis import (
     relative_efficiency,
 )
 from zeromass.comparison.refits import Refitter
-from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, good_k, totals
-from zeromass.comparison.units import Units, affordable, observations
+from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, totals
+from zeromass.comparison.units import Units, observations, thin_to_budget
 from zeromass.errors import ModelError, listing
+from zeromass.inference.laplace import good_k
 from zeromass.inference.posterior import Draws
 from zeromass.inference.settings import check_limited
 
@@ -46,7 +47,7 @@ def leave_one_out(
     spec, units = draws.spec, Units.of(draws.spec, leave_out)
     plan, same = units.merged_plan(draws)
     first = np.unique(same, return_index=True)[1]
-    thinned = affordable(draws, plan)
+    thinned = thin_to_budget(draws, plan)
     posterior, facts = idata["posterior"].to_dataset(), sampler_facts(idata)
     # Resampling repeats draws in no order, which ArviZ's sample size can't see.
     ess = facts.get("importance_ess") or relative_efficiency(posterior) * len(draws)
@@ -57,13 +58,13 @@ def leave_one_out(
         return psis_loo(of_y, fitted, copies[block], efficiency, len(first) > _MOST_SMOOTHED)
 
     scores, distrusted = np.empty((3, len(first))), np.zeros(len(first), bool)
-    pulls = np.zeros(len(thinned))
+    influence = np.zeros(len(thinned))
     for block, found, doubts in plan.scores(thinned, estimate, "Scoring" * refitter.progress):
         scores[:, block], distrusted[block] = found.by_unit, doubts
-        pulls += found.by_draw
+        influence += found.by_draw
     elpd, in_sample, pareto_k = scores
     # Leverage means nothing where tight priors leave the draws no room to learn from a unit.
-    distrusted |= decisive(spec, plan) & (in_sample - elpd > 1e-6)
+    distrusted |= high_leverage(spec, plan) & (in_sample - elpd > 1e-6)
     doubted = np.flatnonzero(distrusted | ~(pareto_k <= good_k(len(thinned))))
     seed, elpd[doubted] = posterior.attrs["seed"], np.nan
     if len(doubted) <= most_ratios:
@@ -89,7 +90,7 @@ def leave_one_out(
         p_loo_i=by_unit(in_sample - elpd, labels),
         observations=observations(spec, leave_out),
         refitted=units.labels[np.isin(same, doubted)].tolist(),
-        mcse=monte_carlo_error(pulls) / np.sqrt(efficiency if "importance_ess" in facts else 1),
+        mcse=monte_carlo_error(influence) / np.sqrt(efficiency if "importance_ess" in facts else 1),
         n_available=len(draws),
     )
 
@@ -97,7 +98,7 @@ def leave_one_out(
 def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Refitter) -> KFold:
     """Refit without each of k random sets of units, and score each unit given the rest."""
     check_limited("k", k, _MOST_FOLDS, least=2)
-    spec = draws.spec
+    spec, leave_out = draws.spec, draws.spec.own_group if leave_out is None else leave_out
     if leave_out is None and spec.rows.repeats.max() > 1:  # Copies of a row go to separate folds.
         spec = replace(
             spec, rows=replace(spec.rows.take(spec.copies()), repeats=np.ones(len(spec.copies())))
@@ -110,7 +111,7 @@ def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Ref
     elpd[np.concatenate(folds)], sound = refitter.by_fold(spec, units, folds, seed)
     plan, same = units.merged_plan(draws, refitted=True)
     in_sample = np.empty(plan.n_units)
-    averages = plan.scores(affordable(draws, plan), lambda _, of_y, fitted: log_mean_exp(of_y))
+    averages = plan.scores(thin_to_budget(draws, plan), lambda _, of_y, fitted: log_mean_exp(of_y))
     for block, average, _ in averages:
         in_sample[block] = average
     in_sample = in_sample[same]

@@ -1,6 +1,6 @@
 """The likelihood of nested groups, with and without each held-out unit.
 
-Rows lie in a chain of groupings, finest first. At each level a *piece* is the part of one
+Rows lie in nested groupings, finest first. At each level a *piece* is the part of one
 unit in one group. Two things pass upward: each group's log-likelihood, and by how much it
 falls without each piece. A state is summed out of both, and effects are integrated out.
 """
@@ -10,14 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from zeromass.comparison.quadrature import Quadrature
+from zeromass.design.periods import Periods
 from zeromass.design.rows import Rows, blocks, number_distinct, summing
 from zeromass.inference.posterior import Draws
-from zeromass.zeros.likelihood import Inputs, group_log_likelihood
+from zeromass.zeros.likelihood import Inputs
+from zeromass.zeros.paths import Omissions
 
 # Stands for impossible, and leaves digits when it is subtracted again.
 _FLOOR = -1e9
 _CHUNK_VALUES = 150_000
-_SCOUTS = 16
+_PILOT_DRAWS = 16
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,14 @@ class Level:
     is_state: bool = False
 
 
-class _Tier:
-    """One level's groups and pieces in a block of rows."""
+class _Sums:
+    """The groups and pieces of a block of rows, and how to add up those of the level below."""
 
     def __init__(
-        self, level: Level, codes: np.ndarray, unit: np.ndarray, below: "_Tier | None"
+        self, group: np.ndarray, group_row: np.ndarray, unit: np.ndarray, below: "_Sums | None"
     ) -> None:
-        self.level = level
-        self.group, self.group_row = number_distinct([codes], len(codes))
-        self.piece, self.piece_row = number_distinct([codes, unit], len(codes))
+        self.group, self.group_row = group, group_row
+        self.piece, self.piece_row = number_distinct([group, unit], len(group))
         self.owner = self.group[self.piece_row]
         self.to_groups = summing(self.group if below is None else self.group[below.group_row])
         self.to_pieces = summing(self.piece if below is None else self.piece[below.piece_row])
@@ -47,7 +48,7 @@ class _Tier:
         return np.bincount(self.group, by_row)[self.owner] - np.bincount(self.piece, removed)
 
 
-class Nest:
+class MarginalLikelihood:
     """Scores the units in a block of whole top-level groups.
 
     Parameters
@@ -65,14 +66,21 @@ class Nest:
     ) -> None:
         order = np.argsort(-rows.y, kind="stable")
         self._rows, self._unit, self._removed = rows.take(order), unit[order], removed[order]
-        self._tiers: list[_Tier] = []
+        self._levels, self._sums, top = list(codes), list[_Sums](), None
+        self._over_time: tuple[_Sums, Omissions] | None = None
         for level, own in codes.items():
-            below = self._tiers[-1] if self._tiers else None
-            self._tiers.append(_Tier(level, own[order], self._unit, below))
+            # A state's sums are by period. Those by group follow, if any group has several.
+            periods = Periods.of(
+                own[order], self._rows.data.get("time") if level.is_state else None
+            )
+            self._sums.append(top := _Sums(periods.of_row, periods.first_row, self._unit, top))
+            if periods.steps:
+                inner, top = top, _Sums(*number_distinct([own[order]], len(own)), self._unit, top)
+                self._over_time = top, Omissions(periods, inner.owner, top.piece[inner.piece_row])
         # Units of one whole row each need no sums, only their own order.
         alone = not codes and unit.max() + 1 == len(unit) and np.all(removed == 1)
         self._row_of_unit = np.argsort(self._unit) if alone else None
-        self._to_units = summing(self._unit[self._tiers[-1].piece_row] if codes else self._unit)
+        self._to_units = summing(self._unit[top.piece_row] if top else self._unit)
 
     def scores(self, draws: Draws, of: str = "y", instead: str | None = None) -> np.ndarray:
         """Return the log probability of each unit given the other rows, by (draw, unit).
@@ -81,16 +89,19 @@ class Nest:
         less the log probability that the unit's rows are above their values.
         """
         self._of, self._instead = of, instead
-        integrated = [tier.level.group for tier in self._tiers if not tier.level.is_state]
+        integrated = [level.group for level in self._levels if not level.is_state]
+        terms = draws.spec.group_effects
         chunks = list(blocks(len(draws), len(self._rows), _CHUNK_VALUES))
         result = np.empty((len(draws), self._to_units.shape[1]))
         # A few draws go ahead to find the modes, from which all others then start.
-        for chunk in [slice(_SCOUTS), *chunks] if integrated else chunks:
+        for chunk in [slice(_PILOT_DRAWS), *chunks] if integrated else chunks:
             self._draws = draws.take(chunk)
-            self._reach = {group: self._draws.reach(self._rows, group) for group in integrated}
+            self._loadings = {
+                k: terms[k].loadings(self._draws.values, self._rows) for k in integrated
+            }
             inputs = self._draws.inputs(self._rows, without=integrated)
             if self._row_of_unit is None:
-                result[chunk] = self._evaluate(len(self._tiers), inputs)[1] @ self._to_units
+                result[chunk] = self._evaluate(len(self._sums), inputs)[1] @ self._to_units
             else:
                 np.take(self._of_rows(inputs)[1], self._row_of_unit, 1, result[chunk], "clip")
         return result
@@ -99,65 +110,64 @@ class Nest:
     def errors(self) -> np.ndarray:
         """The estimated error of each unit's integrals so far."""
         errors = np.zeros(self._to_units.shape[1])
-        for tier in self._tiers:
-            if tier.quadrature is not None:
-                error, count = tier.quadrature.error, len(tier.group_row)
-                by_piece = np.maximum(error[tier.owner], error[count:])
-                np.maximum.at(errors, self._unit[tier.piece_row], by_piece)
+        for sums in self._sums:
+            if sums.quadrature is not None:
+                error, count = sums.quadrature.error, len(sums.group_row)
+                by_piece = np.maximum(error[sums.owner], error[count:])
+                np.maximum.at(errors, self._unit[sums.piece_row], by_piece)
         return errors
 
     def _of_rows(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Return the log-likelihood of one copy of each row, and its share of a score."""
         values = np.fmax(self._draws.log_likelihood(inputs, self._of), _FLOOR)
-        if self._instead:
-            return values, values - np.fmax(
-                self._draws.log_likelihood(inputs, self._instead), _FLOOR
-            )
-        return values, values
+        if not self._instead:
+            return values, values
+        return values, values - np.fmax(self._draws.log_likelihood(inputs, self._instead), _FLOOR)
 
     def _evaluate(self, depth: int, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Return each group's log-likelihood, and each piece's share of it."""
         if depth == 0:
             values, share = self._of_rows(inputs)
             return values * self._rows.repeats, share * self._removed
-        tier = self._tiers[depth - 1]
+        level, sums = self._levels[depth - 1], self._sums[depth - 1]
 
         def both(inputs: Inputs) -> np.ndarray:
             whole, share = self._evaluate(depth - 1, inputs)
-            whole = whole @ tier.to_groups
-            return np.hstack([whole, np.take(whole, tier.owner, axis=1) - share @ tier.to_pieces])
+            whole = whole @ sums.to_groups
+            return np.hstack([whole, np.take(whole, sums.owner, axis=1) - share @ sums.to_pieces])
 
-        count = len(tier.group_row)
-        owner = np.append(np.arange(count), tier.owner)
-        if tier.level.is_state:
-            positive, repeats = self._rows.y > 0, self._rows.repeats
-            left = np.append(
-                np.bincount(tier.group, positive),
-                tier.rest(positive * repeats, positive * self._removed),
-            )
-            left[count:] += self._instead is not None  # A row above its value is positive.
-            logit = inputs["state"]
-            logit = logit if logit.shape[1] == 1 else logit[:, tier.group_row[owner]]
-            given = {"state": logit, "if_capable": both(inputs), "all_zero": (left == 0)[None]}
-            result = self._draws.evaluate(group_log_likelihood, given)
+        count = len(sums.group_row)
+        owner = np.append(np.arange(count), sums.owner)
+        if level.is_state:
+            positive, spec = self._rows.y > 0, self._draws.spec
+            # A row above its value is positive.
+            left = sums.rest(positive * self._rows.repeats, positive * self._removed)
+            left = np.append(np.bincount(sums.group, positive), left + (self._instead is not None))
+            rows = {"if_capable": both(inputs), "all_zero": (left == 0)[None]}
+            at = sums.group_row if self._over_time else sums.group_row[owner]
+            names = [name for name in inputs if name in (*spec.design.roles.state_parts, "time")]
+            own = {k: inputs[k] if inputs[k].shape[1] == 1 else inputs[k][:, at] for k in names}
+            if self._over_time:
+                by_period, by_piece = self._over_time[1].log_likelihoods(spec.likelihood, own, rows)
+                return by_period @ self._over_time[0].to_groups, by_piece
+            result = self._draws.evaluate("process.log_likelihood", own | rows)
         else:
-            reach = self._reach[tier.level.group]
-            emptied = np.append(
-                np.zeros(count, bool), tier.rest(self._rows.repeats, self._removed) == 0
-            )
-
-            emptied &= self._instead is None
+            loadings = self._loadings[level.group]
+            emptied = (sums.rest(self._rows.repeats, self._removed) == 0) & (self._instead is None)
+            emptied = np.append(np.zeros(count, bool), emptied)
 
             def moved(effects: np.ndarray) -> np.ndarray:
-                by_row = np.take(effects, tier.group, axis=2)
+                z = np.take(effects, sums.group, axis=2)
                 shifted = {
-                    k: inputs[k] + np.einsum("abc,abc->bc", r, by_row) for k, r in reach.items()
+                    k: inputs[k] + np.einsum("abc,abc->bc", v, z) for k, v in loadings.items()
                 }
                 values = both({**inputs, **shifted})
                 # Nothing is left of these groups, so their integral is 1 and needs no wide grid.
                 values[:, emptied] = values[:, owner[emptied]]
                 return values
 
-            tier.quadrature = tier.quadrature or Quadrature(len(next(iter(reach.values()))), owner)
-            result = np.where(emptied, 0, tier.quadrature.log_integral(moved, len(self._draws)))
-        return result[:, :count], result[:, tier.owner] - result[:, count:]
+            sums.quadrature = sums.quadrature or Quadrature(
+                len(next(iter(loadings.values()))), owner
+            )
+            result = np.where(emptied, 0, sums.quadrature.log_integral(moved, len(self._draws)))
+        return result[:, :count], result[:, sums.owner] - result[:, count:]

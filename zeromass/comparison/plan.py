@@ -9,13 +9,14 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from zeromass.comparison.levels import chain, dimensions, fair_share, varying_groups
-from zeromass.comparison.marginal import Level, Nest
+from zeromass.comparison.levels import dimensions, nested_levels, takes_large_share, varying_groups
+from zeromass.comparison.marginal import Level, MarginalLikelihood
 from zeromass.comparison.quadrature import UNTRUSTED_ERROR
 from zeromass.design.groups import lies_within
-from zeromass.design.rows import BLOCK_VALUES, Rows, number_distinct, summing
+from zeromass.design.rows import BLOCK_VALUES, Rows, number_distinct, summing, whole_groups
 from zeromass.inference.posterior import Draws
 from zeromass.parallel import in_threads
+from zeromass.specification.specification import Specification
 
 _NODES_PER_DIMENSION = 20
 _BLOCK_ROWS = 1500
@@ -23,17 +24,17 @@ _BLOCK_ROWS = 1500
 
 @dataclass(frozen=True)
 class Plan:
-    """Held-out units of some rows, and the chain of groupings to take out of their scores.
+    """Held-out units of some rows, and the nested groupings to take out of their scores.
 
     Attributes
     ----------
     unit, removed
         Each row's unit, and how many of its repeats the unit takes away.
     levels, partitions
-        The chain, finest first, and each row's group at each level.
-    doubtful
+        The groupings, finest first, and each row's group at each level.
+    not_integrated
         The units that hold a whole level whose effects could not be integrated out.
-    needy
+    needs_integral
         The rows whose units need the integrals, by default all. Groups that no such unit
         touches keep their effects as drawn.
     """
@@ -44,31 +45,36 @@ class Plan:
     levels: list[Level]
     partitions: list[np.ndarray]
     dimensions: int
-    doubtful: np.ndarray
-    needy: np.ndarray | None = None
+    not_integrated: np.ndarray
+    needs_integral: np.ndarray | None = None
 
     @classmethod
     def make(
-        cls, draws: Draws, rows: Rows, unit: np.ndarray, removed: np.ndarray, refitted: bool = False
+        cls,
+        spec: Specification,
+        rows: Rows,
+        unit: np.ndarray,
+        removed: np.ndarray,
+        refitted: bool = False,
     ) -> "Plan":
         """Choose the levels. With ``refitted``, the draws have not seen the units."""
-        groups = varying_groups(draws, rows)
+        groups = varying_groups(spec, rows)
         inside = {g: lies_within(rows.codes[g], unit) & (removed == rows.repeats) for g in groups}
-        levels = chain(draws, rows.codes, [group for group in groups if inside[group].any()])
-        needy = None
+        levels = nested_levels(spec, rows, [group for group in groups if inside[group].any()])
+        needs_integral = None
         if not refitted:
-            small = {group: fair_share(rows, group, unit, removed) for group in groups}
+            small = {group: takes_large_share(rows, group, unit, removed) for group in groups}
             for group in sorted(groups, key=lambda group: -rows.repeats @ small[group]):
-                if small[group].any() and not dimensions(draws, levels):
-                    levels = chain(draws, rows.codes, [group])
-            needy = np.any([small[g] for g in groups if Level(g) in levels], axis=0)
-        doubtful = np.zeros(unit.max() + 1, bool)
+                if small[group].any() and not dimensions(spec, levels):
+                    levels = nested_levels(spec, rows, [group])
+            needs_integral = np.any([small[g] for g in groups if Level(g) in levels], axis=0)
+        not_integrated = np.zeros(unit.max() + 1, bool)
         for group in groups:
             if Level(group) not in levels:
-                doubtful[unit[inside[group]]] = True
+                not_integrated[unit[inside[group]]] = True
         partitions = [rows.codes[level.group] for level in levels]
-        size = dimensions(draws, levels)
-        return cls(rows, unit, removed, levels, partitions, size, doubtful, needy)
+        size = dimensions(spec, levels)
+        return cls(rows, unit, removed, levels, partitions, size, not_integrated, needs_integral)
 
     @property
     def n_units(self) -> int:
@@ -99,22 +105,23 @@ class Plan:
     @cached_property
     def _integrated(self) -> np.ndarray:
         """Which rows have their effects integrated out."""
-        if not self.dimensions or self.needy is None:
+        if not self.dimensions or self.needs_integral is None:
             return np.full(len(self.rows), self.dimensions > 0)
-        return np.bincount(self._linked, self.needy)[self._linked] > 0
+        return np.bincount(self._linked, self.needs_integral)[self._linked] > 0
 
     def _row_blocks(self, n_draws: int) -> list[np.ndarray]:
         """Cut the rows so that no unit and no group is split, and no block is partly integrated."""
         size = max(_BLOCK_ROWS if self.levels else 0, 4 * BLOCK_VALUES // n_draws)
         found = []
         for rows in (np.flatnonzero(self._integrated), np.flatnonzero(~self._integrated)):
-            linked = self._linked[rows]
-            block = (np.cumsum(np.bincount(linked)) // size)[linked]
-            found += [rows[own] for own in pd.Series(block).groupby(block).indices.values()]
+            found += [rows[own] for own in whole_groups(self._linked[rows], size)]
         return found
 
-    def over_nests[T](
-        self, function: Callable[[np.ndarray, Nest], T], n_draws: int, label: str | None = None
+    def over_blocks[T](
+        self,
+        function: Callable[[np.ndarray, MarginalLikelihood], T],
+        n_draws: int,
+        label: str | None = None,
     ) -> Iterable[T]:
         """Apply a function to each block of units and what scores it, in threads."""
 
@@ -125,7 +132,9 @@ class Plan:
                 for level, partition in zip(self.levels, self.partitions, strict=True)
                 if level.is_state or self._integrated[block[0]]
             }
-            return function(units, Nest(self.rows.take(block), local, self.removed[block], codes))
+            return function(
+                units, MarginalLikelihood(self.rows.take(block), local, self.removed[block], codes)
+            )
 
         return in_threads(apply, self._row_blocks(n_draws), label)
 
@@ -142,13 +151,15 @@ class Plan:
         """
         draws = draws.sized_for(self.evaluations)
 
-        def score(units: np.ndarray, nest: Nest) -> tuple[np.ndarray, T, np.ndarray]:
-            of_y = nest.scores(draws)
-            fitted = nest.scores(draws, "joint") if draws.spec.design.roles.observed else of_y
-            distrusted = self.doubtful[units] | (nest.errors > UNTRUSTED_ERROR)
+        def score(
+            units: np.ndarray, marginal: MarginalLikelihood
+        ) -> tuple[np.ndarray, T, np.ndarray]:
+            of_y = marginal.scores(draws)
+            fitted = marginal.scores(draws, "joint") if draws.spec.design.roles.observed else of_y
+            distrusted = self.not_integrated[units] | (marginal.errors > UNTRUSTED_ERROR)
             return units, reduce(units, of_y, fitted), distrusted
 
-        return self.over_nests(score, len(draws), label)
+        return self.over_blocks(score, len(draws), label)
 
     def alone(self, units: np.ndarray) -> "Plan":
         """Return a plan that scores each of these units given none of the others.
@@ -177,6 +188,6 @@ class Plan:
             partitions=[
                 number_distinct([p[source], copy], len(source))[0] for p in self.partitions
             ],
-            doubtful=np.zeros(2 * len(units), bool),
-            needy=None,
+            not_integrated=np.zeros(2 * len(units), bool),
+            needs_integral=None,
         )

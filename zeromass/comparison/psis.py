@@ -8,12 +8,12 @@ from arviz_stats.base import array_stats
 from scipy.optimize import brentq
 from scipy.special import log_expit, logsumexp
 
-from zeromass.comparison.scores import good_k
 from zeromass.distributions.kernel.compiler import Floats, cached
 from zeromass.distributions.kernel.elementary import accumulate, exp
+from zeromass.inference.laplace import good_k
 
 # Weights that all lie within a factor of 2 can't mislead, whatever shape their tail has.
-_CALM = float(np.log(2))
+_EVEN_WEIGHTS = float(np.log(2))
 # Each takes a millisecond, and their mean only sets the length of the smoothed tail.
 _MOST_SAMPLE_SIZES = 200
 
@@ -30,16 +30,20 @@ def relative_efficiency(posterior: xr.Dataset) -> float:
     return float(sizes.mean() / np.prod(shape))
 
 
-def monte_carlo_error(pulls: Floats) -> float:
-    """Return the standard error of a total, from each draw's pull on it in the chains' order."""
-    if not pulls.any():
+def monte_carlo_error(influence: Floats) -> float:
+    """Return the standard error of a total, from each draw's influence, in the chains' order."""
+    if not influence.any():
         return 0.0
-    return float(np.sqrt(pulls @ pulls * len(pulls) / array_stats.ess(pulls[None], method="mean")))
+    return float(
+        np.sqrt(
+            influence @ influence * len(influence) / array_stats.ess(influence[None], method="mean")
+        )
+    )
 
 
 @dataclass(frozen=True)
 class Estimates:
-    """Each unit's elpd, in-sample score and Pareto k, and each draw's pull on the total elpd."""
+    """Each unit's elpd, in-sample score and Pareto k, and each draw's influence on the total."""
 
     by_unit: Floats
     by_draw: Floats
@@ -59,7 +63,7 @@ def _ranges(values: Floats) -> tuple[Floats, Floats]:
 def _weigh(
     scored: Floats, peak: Floats, fitted: Floats, floor: Floats, copies: Floats
 ) -> tuple[Floats, Floats]:
-    """Weight by 1 / exp(fitted). Return the means of w, w p and p, and each draw's pull."""
+    """Weight by 1 / exp(fitted). Return the means of w, w p and p, and each draw's influence."""
     n_draws, n_units = scored.shape
     means, by_draw = np.zeros((3, n_units)), np.empty(n_draws)
     weights, weighted, plain = means[0], means[1], means[2]
@@ -72,11 +76,11 @@ def _weigh(
             plain[i] += chance
     by_weighted, by_weight = copies / np.maximum(weighted, 1e-300), copies / weights
     for draw in range(n_draws):
-        score, seen, pull = scored[draw], fitted[draw], 0.0
+        score, seen, influence = scored[draw], fitted[draw], 0.0
         for i in range(n_units):
             change = exp(score[i] - peak[i]) * by_weighted[i] - by_weight[i]
-            pull = accumulate(pull, exp(floor[i] - seen[i]) * change)
-        by_draw[draw] = pull
+            influence = accumulate(influence, exp(floor[i] - seen[i]) * change)
+        by_draw[draw] = influence
     return means / n_draws, by_draw
 
 
@@ -87,23 +91,23 @@ def log_mean_exp(scored: Floats) -> Floats:
 
 
 def psis_loo(
-    scored: Floats, fitted: Floats, copies: Floats, efficiency: float, skip_calm: bool
+    scored: Floats, fitted: Floats, copies: Floats, efficiency: float, skip_even: bool
 ) -> Estimates:
     """Estimate from log probabilities by (draw, unit).
 
     Those are of what is scored, and of all that the fit saw of the unit, which sets the weights.
-    With ``skip_calm``, weights that can't mislead are left as they are.
+    With ``skip_even``, weights that can't mislead are left as they are.
     """
     low, high = _ranges(fitted)
     peak = high if fitted is scored else _ranges(scored)[1]
     # A unit that the posterior has no say in has no tail to fit.
-    rough, pareto_k = high - low > (_CALM if skip_calm else 1e-9), np.zeros(len(low))
-    if rough.any():
-        log_weights, pareto_k[rough] = array_stats.psislw(fitted[:, rough].T.copy(), efficiency)
+    uneven, pareto_k = high - low > (_EVEN_WEIGHTS if skip_even else 1e-9), np.zeros(len(low))
+    if uneven.any():
+        log_weights, pareto_k[uneven] = array_stats.psislw(fitted[:, uneven].T.copy(), efficiency)
         fitted = fitted.copy()
-        fitted[:, rough] = -log_weights.T
-        pareto_k[(high - low < _CALM) & ~(pareto_k <= 0.5)] = 0.0
-        low[rough] = -log_weights.max(axis=1)
+        fitted[:, uneven] = -log_weights.T
+        pareto_k[(high - low < _EVEN_WEIGHTS) & ~(pareto_k <= 0.5)] = 0.0
+        low[uneven] = -log_weights.max(axis=1)
     copies = copies * (pareto_k <= good_k(len(scored)))  # The others are not estimated this way.
     (weights, weighted, plain), by_draw = _weigh(scored, peak, fitted, low, copies)
     elpd = peak + np.log(np.maximum(weighted, 1e-300) / weights)

@@ -35,7 +35,7 @@ class Quadrature:
     ----------
     error
         For each column, the largest difference seen between the grid and every second node. It
-        is infinite if the integrand went beyond the grid's reach.
+        is infinite if the integrand went beyond the grid.
     """
 
     def __init__(self, dimension: int, group_of_column: np.ndarray) -> None:
@@ -73,7 +73,7 @@ class Quadrature:
             np.repeat(self._mode, n_draws, axis=-2),
             np.repeat(self._axes, n_draws, axis=-2),
         )
-        size, reach = len(mode), 1.0
+        size, longest_step = len(mode), 1.0
         for _ in range(40):
 
             def at(move: np.ndarray | float, mode: np.ndarray = mode) -> np.ndarray:
@@ -95,13 +95,17 @@ class Quadrature:
             slope = np.moveaxis(up - down, 0, -1) / (2 * _PROBE)
             along = np.einsum("...ab,...a->...b", vectors, slope) / values
             step = _apply(axes, np.einsum("...ab,...b->a...", vectors, along))
-            mode = mode + step * reach / np.maximum(np.linalg.norm(step, axis=0), reach)
+            mode = mode + step * longest_step / np.maximum(
+                np.linalg.norm(step, axis=0), longest_step
+            )
             rescale = np.einsum(
                 "...ab,...b,...cb->ac...", vectors, np.minimum(values, 100) ** -0.5, vectors
             )
             axes = np.einsum("ab...,bc...->ac...", axes, rescale)
             axes /= np.maximum(np.linalg.norm(axes, axis=0), 1)  # No wider than the prior.
-            reach *= 0.93  # Ends any cycle. A poor mode shows in the error, and refines the grid.
+            longest_step *= (
+                0.93  # Ends any cycle. A poor mode shows in the error, and refines the grid.
+            )
             unsettled = ((along**2 * values).sum(axis=-1) > 1) | (values.max(axis=-1) > 4)
             if unsettled.mean(axis=0).max() < 0.05:
                 break

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from zeromass.comparison.psis import bridged_score, log_mean_exp
 from zeromass.comparison.transport import Transport
-from zeromass.comparison.units import Units, affordable
+from zeromass.comparison.units import Units, thin_to_budget
 from zeromass.errors import FitWarning, ModelError
 from zeromass.inference.laplace import log_evidence
 from zeromass.inference.posterior import Draws
@@ -159,14 +159,14 @@ def _score(
     pieces = [
         (numbers, *found, failed)
         for numbers, found, failed in plan.scores(
-            affordable(draws, plan),
+            thin_to_budget(draws, plan),
             lambda _, of_y, fitted: (reduce(of_y, fitted), _effective(of_y)),
         )
     ]
     columns = (np.concatenate(column, axis=-1) for column in zip(*pieces, strict=True))
     numbers, results, effective, failed = columns
     own = np.argsort(numbers)[: len(held)]
-    simulated = whole.doubtful[held] & (effective[own] < _FEWEST_EFFECTIVE)
+    simulated = whole.not_integrated[held] & (effective[own] < _FEWEST_EFFECTIVE)
     return results[..., own], bool(np.any(failed[own] | simulated))
 
 

@@ -105,11 +105,6 @@ class KFold(ELPDDataLOOKFold):
     observations: Observations
 
 
-def good_k(n_draws: int) -> float:
-    """Return the Pareto k up to which this many draws are enough (Vehtari et al. 2024)."""
-    return min(1 - 1 / np.log10(n_draws), 0.7)
-
-
 def by_unit(values: np.ndarray, labels: pd.Index) -> xr.DataArray:
     """Label pointwise values."""
     return xr.DataArray(values, {labels.name: labels.to_flat_index().to_numpy()}, labels.name)

@@ -10,9 +10,9 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.special import logsumexp, softmax
 
-from zeromass.comparison.scores import good_k
 from zeromass.compiler.target import Target
 from zeromass.inference.coordinates import Coordinates
+from zeromass.inference.laplace import good_k
 from zeromass.inference.modes import find_modes
 from zeromass.inference.posterior import Draws
 from zeromass.parallel import one_blas_thread
@@ -36,7 +36,7 @@ class Transport:
     @classmethod
     def of(cls, draws: Draws, threads: int | None) -> "Transport | None":
         """Return None where the draws can't be placed, as with group effects or smooths."""
-        if draws.spec.design.blocks:
+        if draws.spec.latent:
             return None
         with one_blas_thread():
             target, coordinates = _mode(draws.spec, threads)
@@ -63,7 +63,7 @@ class Transport:
 
 
 def _mode(spec: Specification, threads: int | None) -> tuple[Target, Coordinates]:
-    target = Target.build(spec, lambda message: None)
+    target = Target.build(spec)
     return target, find_modes(target, threads)[0].coordinates
 
 

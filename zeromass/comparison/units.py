@@ -48,7 +48,7 @@ class Units:
 
     def plan(self, draws: Draws, refitted: bool = False) -> Plan:
         """Return the plan that scores them."""
-        return Plan.make(draws, draws.spec.rows, self.of_row, self.removed, refitted)
+        return Plan.make(draws.spec, draws.spec.rows, self.of_row, self.removed, refitted)
 
     def merged_plan(self, draws: Draws, refitted: bool = False) -> tuple[Plan, np.ndarray]:
         """Return a plan in which equal rows are one with repeats, and each unit's number in it.
@@ -57,10 +57,10 @@ class Units:
         """
         if self.are_groups:
             rows, _, first = merge_equal(draws.spec.rows, self.of_row)
-            plan = Plan.make(draws, rows, self.of_row[first], rows.repeats, refitted)
+            plan = Plan.make(draws.spec, rows, self.of_row[first], rows.repeats, refitted)
             return plan, np.arange(len(self.labels))
         rows, same, _ = merge_equal(draws.spec.rows)
-        return Plan.make(draws, rows, np.arange(len(rows)), np.ones(len(rows)), refitted), same
+        return Plan.make(draws.spec, rows, np.arange(len(rows)), np.ones(len(rows)), refitted), same
 
 
 def merge_equal(
@@ -86,7 +86,7 @@ def observations(spec: Specification, leave_out: str | None) -> Observations:
     return Observations(y, spec.measure, np.arange(len(copies)), clusters)
 
 
-def affordable(draws: Draws, plan: Plan) -> Draws:
+def thin_to_budget(draws: Draws, plan: Plan) -> Draws:
     """Return as many of the draws as the integrals' budget allows."""
     cost = plan.integral_evaluations
     return draws.thin(max(_FEWEST_THINNED, _BUDGET // cost)) if cost else draws

@@ -43,7 +43,7 @@ class Program:
     """
 
     def __init__(self, terms: Sequence[Term], one: int) -> None:
-        self._kept: list[Any] = [term.code for term in terms]
+        self._kept: list[Any] = [term.kernel for term in terms]
         n_sums = count_sums(terms, one)
         records = np.array([self._record(term, one) for term in terms], _TERM)
         self.table = np.array([self._address(records, _TERM), len(terms), n_sums], np.int64)
@@ -56,7 +56,7 @@ class Program:
 
     def _record(self, term: Term, one: int) -> tuple[int, ...]:
         # A stride of 0 reads the same block of ones or zeros again and again.
-        ones, zeros = (self._address(np.full(term.code.block, value)) for value in (1.0, 0.0))
+        ones, zeros = (self._address(np.full(term.kernel.block, value)) for value in (1.0, 0.0))
         columns = []
         for number, predictor in enumerate(term.predictors):
             plain, coded = list[Any](), list[Any]()
@@ -66,12 +66,8 @@ class Program:
                 (plain if c.codes is None else coded).append(record)
             columns += plain + [(number, one, zeros, 0, 0)] * (-len(plain) % _BUNDLE) + coded
         return (
-            *(
-                term.code.kernel.address,
-                term.code.block,
-                len(term.weights),
-                self._address(term.weights),
-            ),
+            *(term.kernel.function.address, term.kernel.block),
+            *(len(term.weights), self._address(term.weights)),
             *(self._address(term.data), self._address(term.targets, np.uint32)),
             *(len(term.predictors), self._address(np.array(columns, _COLUMN), _COLUMN)),
             *(len(columns), self._address(term.scalars, np.int64), len(term.scalars)),
@@ -117,7 +113,7 @@ def _add_columns(columns: Any, parameters: Floats, start: int, predictor: Floats
 
 
 @internal
-def _pull_columns(columns: Any, gradient: Floats, start: int, slopes: Floats) -> int:
+def _backpropagate(columns: Any, gradient: Floats, start: int, slopes: Floats) -> int:
     """Pass a predictor's slopes back to the same columns."""
     count, column = slopes.size, columns[0]
     if column["codes"] == 0:
@@ -172,7 +168,7 @@ def _run(term: Any, parameters: Floats, gradient: Floats, backward: bool) -> flo
         k = 0
         while k < len(columns):
             slopes = work[PREDICTORS + columns[k]["predictor"], :count]
-            k += _pull_columns(columns[k:], gradient, start, slopes)
+            k += _backpropagate(columns[k:], gradient, start, slopes)
     for k in range(slots.size * backward):
         gradient[slots[k]] += sums[1 + k]
     return 0.0 if routed else sums[0]

@@ -10,16 +10,18 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
-from zeromass.compiler.terms import Code, Column, Term, compile_expression
+from zeromass.compiler.terms import Column, Kernel, Term, compile_expression
 
 _FEWEST_ROWS, _MOST_COLUMNS = 50_000, 12
 
 
 @lru_cache(maxsize=64)
-def _fused(code: Code, n_scalars: int, shapes: tuple[tuple[bool, tuple[bool, ...]], ...]) -> Code:
+def _fused(
+    kernel: Kernel, n_scalars: int, shapes: tuple[tuple[bool, tuple[bool, ...]], ...]
+) -> Kernel:
     """``shapes`` says, by predictor, whether columns remain, and which fused ones have values."""
-    assert code.expression is not None
-    inputs, value = code.expression
+    assert kernel.expression is not None
+    inputs, value = kernel.expression
     predictors, sums = [], {}
     scalars, data = inputs[len(shapes) :][:n_scalars], inputs[len(shapes) + n_scalars :]
     for predictor, (remains, valued) in zip(inputs, shapes, strict=False):
@@ -35,7 +37,7 @@ def _fused(code: Code, n_scalars: int, shapes: tuple[tuple[bool, tuple[bool, ...
 
 def fuse(term: Term) -> Term:
     """Return a term with the same sum."""
-    if len(term.weights) < _FEWEST_ROWS or term.code.expression is None or not term.predictors:
+    if len(term.weights) < _FEWEST_ROWS or term.kernel.expression is None or not term.predictors:
         return term
     fused, rests, shapes = list[Column](), [], []
     for columns in term.predictors:
@@ -46,7 +48,7 @@ def fuse(term: Term) -> Term:
         shapes.append((bool(rests[-1]), tuple(columns[k].values is not None for k in plain)))
     return replace(
         term,
-        code=_fused(term.code, len(term.scalars), tuple(shapes)),
+        kernel=_fused(term.kernel, len(term.scalars), tuple(shapes)),
         data=np.array([*term.data, *(c.values for c in fused if c.values is not None)]),
         predictors=[rest for rest in rests if rest],
         scalars=term.scalars + [column.slot for column in fused],

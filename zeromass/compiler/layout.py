@@ -7,15 +7,16 @@ from pytensor.tensor import TensorVariable
 from zeromass.compiler.terms import Column
 from zeromass.design.rows import Rows
 from zeromass.specification.parameters import ParameterGraph
+from zeromass.specification.predictor import Coefficients, summands
 
 
 class Layout:
-    """The parts' working coefficients, the family's extra parameters, and then the effects.
+    """The parts' working coefficients, the family's constants, and then the effects.
 
     Attributes
     ----------
-    vector
-        Those values as one tensor.
+    vector, starts
+        Those values as one tensor, and the slot at which each vector of ``summands`` begins.
     scalars
         The slot of each input that is the same for all rows.
     one
@@ -23,38 +24,29 @@ class Layout:
     """
 
     def __init__(self, graph: ParameterGraph) -> None:
-        self.spec, self._starts = graph.spec, graph.first_coefficient
-        parts, effects = self.spec.design.parts, graph.effects
-        at = sum(len(part.labels) for part in parts.values())
-        self.scalars = {n: self._starts[n] for n in parts if n != "mean" and parts[n].is_constant}
-        self.scalars |= {name: at + k for k, name in enumerate(graph.extra)}
-        pieces = [graph.working, *(value[None] for value in graph.extra.values())]
-        self.one, self._effects = at + len(graph.extra), {}
-        if effects is not None:
-            pieces.append(effects.values)
-            self._effects = {member: self.one + first for member, first in effects.first.items()}
-            self.one += effects.size
+        self.spec = spec = graph.spec
+        self.starts = dict[Coefficients, int](graph.first_coefficient.items())
+        at = sum(len(part.labels) for part in spec.design.parts.values())
+        self.scalars = {n: self.starts[n] for n in spec.design.parts if spec.is_constant(n)}
+        self.scalars |= {name: at + k for k, name in enumerate(graph.constants)}
+        pieces = [graph.working, *(value[None] for value in graph.constants.values())]
+        self.one = at + len(graph.constants)
+        if graph.latent is not None:
+            pieces.append(graph.latent.values)
+            self.starts |= {key: self.one + span.start for key, span in graph.latent.spans.items()}
+            self.one += graph.latent.size
+        self.starts[None] = self.one
         self.vector: TensorVariable = pt.concatenate(pieces)
 
     def columns(self, name: str, rows: Rows) -> list[Column]:
-        """Return the columns of one part's linear predictor for these rows."""
-        scaling, part = self.spec.design.parts[name].scaling, rows.parts[name]
-        start, dense = self._starts[name], np.flatnonzero(~scaling.is_coded)
-        working = np.ascontiguousarray(scaling.working_to_raw[:, dense].T @ part.matrix.T)
-        columns = [_column(start + k, values) for k, values in zip(dense, working, strict=True)]
-        for span in scaling.coded:
-            block = part.matrix[:, span]
-            codes = (block != 0) @ np.arange(block.shape[1])
-            columns.append(_column(start + span.start, block.sum(axis=1), codes))
-        for member, slot in self._effects.items():
-            if member.part == name and member.label is None:
-                basis = part.smooths[member.group].T
-                columns += [_column(slot + k, values) for k, values in enumerate(basis)]
-            elif member.part == name:
-                values = part.varying[member.group][:, member.column]
-                columns.append(_column(slot, values, rows.codes[member.group]))
-        return columns + ([] if part.offset is None else [Column(self.one, part.offset)])
-
-
-def _column(slot: int, values: np.ndarray, codes: np.ndarray | None = None) -> Column:
-    return Column(slot, None if np.all(values == 1) else values, codes)
+        """Return one part's linear predictor for these rows, as the engine reads it."""
+        columns = []
+        for key, basis in summands(self.spec, name, rows, working=True):
+            index = (
+                np.arange(basis.values.shape[1]) if isinstance(basis.index, slice) else basis.index
+            )
+            for at, values in zip(index.T, basis.values.T, strict=True):
+                slot, codes = (0, at) if basis.is_sparse else (at, None)
+                factor = None if np.all(values == 1) else values
+                columns.append(Column(self.starts[key] + slot, factor, codes))
+        return columns

@@ -4,8 +4,9 @@ Zeros and positives have separate expressions, so no row pays for the other's br
 that agree in all that an expression reads are evaluated once.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -13,54 +14,64 @@ import numpy as np
 from zeromass.compiler.fusion import fuse
 from zeromass.compiler.layout import Layout
 from zeromass.compiler.tables import tabulate
-from zeromass.compiler.terms import Code, Column, Term, lower
+from zeromass.compiler.terms import Column, Kernel, Term, lower
+from zeromass.design.periods import Periods
 from zeromass.design.rows import Rows, number_distinct
 from zeromass.families.base import Positives
-from zeromass.zeros.likelihood import Likelihood, Quantity, group_log_likelihood
-from zeromass.zeros.small_counts import suited_to
+from zeromass.zeros.likelihood import Likelihood, Quantity
 
 # In sorted data each row waits for the last to add to their level's gradient. Shuffling ends
 # that. It stays within runs of levels that fit in the processor's cache.
 _SHUFFLED_FROM, _CACHED_LEVELS = 2000, 2048
 
 
-def build_terms(layout: Layout, collapse: bool = True) -> list[Term]:
-    """Return the log-likelihood of the model's rows, with any group state summed out.
+def build_terms(layout: Layout) -> list[Term]:
+    """Return the log-likelihood of the model's rows, with any group process summed out.
 
-    A term that fills slots comes before those that read them. ``collapse`` allows a family's
-    own kernel, which has no expression.
+    A term that fills slots comes before those that read them.
     """
     rows, likelihood = layout.spec.rows, layout.spec.likelihood
     by_row, positive = likelihood.by_row, rows.y > 0
     terms = [
-        (_collapsed_density(layout, positive) if collapse else None)
-        or _term(layout, suited_to(by_row, rows.y), "log_of_family", rows, positive)
+        _collapsed_density(layout, positive)
+        or _term(layout, by_row.suited_to(rows.y), "log_of_family", rows, positive)
     ]
     if by_row.mechanisms:
         terms.append(_term(layout, by_row, "log_weight", rows, positive))
-    plain_zero, n_sums, zeros = ~positive, 0, _fold_exposure(by_row, rows)
-    if likelihood.state is not None:
-        # A group with a positive is known to be capable, so its rows simply add up. The rows of
-        # each other group are summed into a slot, which that group's own term reads.
-        group, first = number_distinct([rows.codes[likelihood.state.group]], len(rows))
-        all_zero, n_sums = np.bincount(group, positive) == 0, len(first)
-        plain_zero &= ~all_zero[group]
-        sums = layout.one + 1
+    plain_zero, free, zeros = ~positive, layout.one + 1, _fold_exposure(by_row, rows)
+    if likelihood.process is not None:
+        # A period with a positive is known to be capable, so its rows simply add up. The rows of
+        # each other one are summed into a slot, which that period's own term reads.
+        periods = likelihood.process.periods(rows)
+        summed = periods.all_zero(rows.y)[periods.of_row]
         terms.append(
-            _term(layout, by_row, "log_recorded_zero", zeros, all_zero[group], sums + group)
+            _term(layout, by_row, "log_recorded_zero", zeros, summed, free + periods.of_row)
         )
-        groups = replace(
-            rows.take(first), repeats=np.ones(n_sums), data={"all_zero": all_zero * 1.0}
-        )
-        given = {"if_capable": np.where(all_zero, np.arange(n_sums), all_zero.argmin())}
-        terms.append(
-            _term(
-                layout, likelihood, group_log_likelihood, groups, np.ones(n_sums, bool), sums=given
-            )
-        )
+        terms += _of_periods(layout, periods)
+        plain_zero, free = plain_zero & ~summed, free + len(periods) * (2 if periods.steps else 1)
     terms.append(_term(layout, by_row, "log_recorded_zero", zeros, plain_zero))
     present = [term for term in terms if term is not None]
-    return [fuse(term) for term in tabulate(present, likelihood, layout.one + 1 + n_sums)]
+    return [fuse(term) for term in tabulate(present, likelihood, free)]
+
+
+def _of_periods(layout: Layout, periods: Periods) -> Iterator[Term | None]:
+    """Yield the forward recursion, a step a term, and then the periods' log-likelihood.
+
+    The slots of the periods' sums are followed by those of their logits after their own rows.
+    """
+    spec, number = layout.spec, np.arange(len(periods))
+    all_zero = periods.all_zero(spec.rows.y)
+    data = {"all_zero": all_zero * 1.0, **periods.data}
+    rows = replace(spec.rows.take(periods.first_row), repeats=np.ones(len(periods)), data=data)
+    term, logits = partial(_term, layout, spec.likelihood), layout.one + 1 + len(periods) + number
+    first = {"if_capable": np.where(all_zero, number, all_zero.argmin())}
+    later = first | {"previous": len(periods) + number - 1}
+    for rank in range(len(periods.steps)):
+        yield term(
+            "process.logit_after", rows, periods.rank == rank, logits, later if rank else first
+        )
+    yield term("process.log_likelihood", rows, periods.rank == 0, sums=first)
+    yield term("process.log_likelihood", rows, periods.rank > 0, sums=later)
 
 
 def _fold_exposure(likelihood: Likelihood, rows: Rows) -> Rows:
@@ -100,7 +111,7 @@ def _term(
     """Return a quantity's sum over some rows. ``sums`` are inputs that other terms fill."""
     if not among.any():
         return None
-    names = (*rows.parts, *likelihood.extra_names, *rows.data, *sums)
+    names = (*rows.parts, *likelihood.constants, *rows.data, *sums)
     read = likelihood.reads(quantity, names)
     scalars = tuple(name for name in read if name in layout.scalars)
     data = tuple(name for name in read if name in rows.data)
@@ -108,13 +119,13 @@ def _term(
     keys = [*sums.values(), *([] if targets is None else [targets])]
     cell, first = _cells(rows, among, [*parts, *data], keys)
     cells = rows.take(first)
-    code = lower(likelihood, quantity, names, (*parts, *sums), scalars, data)
-    assert code.lay_out is not None
+    kernel = lower(likelihood, quantity, names, (*parts, *sums), scalars, data)
+    assert kernel.lay_out is not None
     summed = [[Column(layout.one + 1, None, codes[first])] for codes in sums.values()]
     return Term(
-        code,
+        kernel,
         weights=np.bincount(cell, rows.repeats[among]),
-        data=code.lay_out(cells.data),
+        data=kernel.lay_out(cells.data),
         predictors=[*(layout.columns(name, cells) for name in parts), *summed],
         scalars=[layout.scalars[name] for name in scalars],
         targets=None if targets is None else targets[first],
@@ -124,9 +135,9 @@ def _term(
 def _collapsed_density(layout: Layout, among: np.ndarray) -> Term | None:
     """Return the family's own sum over the positives, where only the mean varies by row."""
     rows, likelihood = layout.spec.rows, layout.spec.likelihood
-    shared = ("dispersion", *likelihood.extra_names)
+    shared = ("dispersion", *(parameter.name for parameter in likelihood.extra))
     if (
-        set(rows.data) - {"y", "detection_limit"}
+        set(rows.data) - {"y", "detection_limit", "time"}
         or not set(shared) <= set(layout.scalars)
         or not among.any()
     ):
@@ -136,4 +147,4 @@ def _collapsed_density(layout: Layout, among: np.ndarray) -> Term | None:
     if total is None:
         return None
     columns, scalars = layout.columns("mean", rows.take(first)), [layout.scalars[n] for n in shared]
-    return Term(Code(total[0], len(first)), np.ones(len(first)), total[1], [columns], scalars)
+    return Term(Kernel(total[0], len(first)), np.ones(len(first)), total[1], [columns], scalars)

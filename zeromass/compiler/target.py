@@ -39,7 +39,7 @@ class Target:
 
     @classmethod
     @building
-    def build(cls, spec: Specification, say: Callable[[str], None]) -> "Target":
+    def build(cls, spec: Specification, say: Callable[[str], None] = lambda _: None) -> "Target":
         """Build the graph, and find or make its machine code."""
         with pm.Model(model=None) as model:
             graph = ParameterGraph(spec, _as_shared)
@@ -74,40 +74,39 @@ class Target:
     def _firsts(self) -> dict[TensorVariable, int]:
         return dict(zip(self._sizes, np.cumsum([0, *self._sizes.values()]), strict=False))
 
-    @property
-    def extra_coordinates(self) -> list[int]:
-        """The coordinate of each of the family's estimated extra parameters."""
-        return [self._firsts[v] for v in self._graph.extra.values() if v in self._firsts]
-
-    def direction(self, part: str, intercepts: bool = True) -> np.ndarray:
-        """Return the move that raises a part's intercepts, or else its slopes, by about 1."""
-        move, scaling = np.zeros(len(self.start)), self.layout.spec.design.parts[part].scaling
-        for k in np.flatnonzero(scaling.intercepts == intercepts):
-            variable, index, sign = self._graph.places[self._graph.first_coefficient[part] + k]
+    def direction(self, name: str, intercepts: bool = True) -> np.ndarray:
+        """Return the move that raises a constant, a part's intercepts or its slopes by about 1."""
+        graph, move = self._graph, np.zeros(len(self.start))
+        if name in graph.constants:
+            return np.eye(1, len(move), self._firsts[graph.constants[name]])[0]
+        for k in np.flatnonzero(graph.spec.design.parts[name].scaling.intercepts == intercepts):
+            variable, index, sign = graph.places[graph.first_coefficient[name] + k]
             move[self._firsts[variable] + index] = sign
         return move
 
     @cached_property
-    def segments(self) -> np.ndarray:
-        """For each run of scores with one sd: its ends, the sd's coordinate and its power."""
-        effects = self._graph.effects
-        if effects is None:
+    def components(self) -> np.ndarray:
+        """For each variance component: the ends of its normals, its sd's coordinate and power."""
+        if (latent := self._graph.latent) is None:
             return np.empty((0, 4))
-        ends = len(self.start) - effects.size + np.cumsum([s.size for s in effects.segments])
+        at, pairs = (
+            self._firsts[latent.z],
+            zip(latent.spans.values(), latent.free_sds.values(), strict=True),
+        )
         rows = [
-            (end - s.size, end, self._firsts[s.variable] + s.index, s.power)
-            for s, end in zip(effects.segments, ends, strict=True)
+            (at + span.start, at + span.stop, self._firsts[sd.variable] + sd.index, sd.power)
+            for span, sd in pairs
         ]
         return np.array(rows, np.float64)
 
     @property
-    def independent_scores(self) -> Iterator[np.ndarray]:
-        """Sets of scores that share no row: a member's levels, or one coefficient of a smooth."""
-        at = 0
-        for segment in self._graph.effects.segments if self._graph.effects else []:
-            scores = at + np.arange(segment.size)
-            yield from scores[:, None] if segment.is_smooth else [scores]
-            at += segment.size
+    def independent_normals(self) -> Iterator[np.ndarray]:
+        """Sets of the standard normals that share no row: a grouping's levels, or else just one."""
+        for component, span in self._graph.latent.spans.items() if self._graph.latent else []:
+            numbers = np.array(span)
+            yield from (
+                [numbers] if component.term in self._graph.spec.group_effects else numbers[:, None]
+            )
 
     def split(self, positions: Any) -> list[Any]:
         """Cut the last axis into the free variables."""
@@ -118,20 +117,14 @@ class Target:
             at += size
         return pieces
 
-    def without_likelihood(self) -> tuple[list[TensorVariable], list[TensorVariable]]:
-        """Return the free variables, and from them the log prior and the layout's vector."""
-        model = self._model
-        vector = model.replace_rvs_by_values([self.layout.vector])
-        return model.value_vars, [model.logp(model.free_RVs), *vector]
-
     @cached_property
     @building
     def _reporter(self) -> Callable[..., list[np.ndarray]]:
         model, reported = self._model, self._graph.reported
         batched = {value: pt.tensor(shape=(None, *value.type.shape)) for value in model.value_vars}
         outputs = model.replace_rvs_by_values([tensor for tensor, _ in reported.values()])
-        # Scores are part of the model's structure, not of the priors that a user might vary.
-        top = [variable for variable in model.free_RVs if variable.name != "scores"]
+        # The effects are part of the model's structure, not of the priors that a user might vary.
+        top = model.free_RVs[:-1] if self._graph.latent else model.free_RVs
         outputs.append(model.logp(top, jacobian=False))
         return numpy_function(list(batched.values()), vectorize_graph(outputs, batched))
 

@@ -31,12 +31,12 @@ class Column:
 
 
 @dataclass(frozen=True, eq=False)
-class Code:
+class Kernel:
     """What computes a term.
 
     Attributes
     ----------
-    kernel, block
+    function, block
         The compiled loop, and the length of the vectors that it works on.
     expression
         The graph that was lowered: its inputs (predictors, scalars, data) and one row's value.
@@ -44,7 +44,7 @@ class Code:
         Computes the data that it reads, from the rows' own.
     """
 
-    kernel: Any
+    function: Any
     block: int
     expression: tuple[list[Variable], Variable] | None = None
     lay_out: Callable[[Mapping[str, np.ndarray]], np.ndarray] | None = None
@@ -65,7 +65,7 @@ class Term:
         the likelihood.
     """
 
-    code: Code
+    kernel: Kernel
     weights: np.ndarray
     data: np.ndarray
     predictors: list[list[Column]]
@@ -88,7 +88,7 @@ def lower(
     predictors: tuple[str, ...],
     scalars: tuple[str, ...],
     data: tuple[str, ...],
-) -> Code:
+) -> Kernel:
     """Compile a quantity of the likelihood."""
     inputs = {name: pt.dscalar(name) for name in names}
     value = likelihood.express(quantity, inputs)
@@ -99,7 +99,7 @@ def lower(
 
 def compile_expression(
     predictors: list[Variable], scalars: list[Variable], data: list[Variable], value: Variable
-) -> Code:
+) -> Kernel:
     """Compile one row's value, with its derivatives in the predictors and the scalars."""
     free, weight = [*predictors, *scalars], pt.dscalar("weight")
     weighted = weight * value
@@ -112,4 +112,4 @@ def compile_expression(
     )
     stored = {0: VALUES} | {2 + k: PREDICTORS + k for k in range(len(predictors))}
     kernel = loop.compile(stored, summed=[1, *range(2 + len(predictors), 2 + len(free))])
-    return Code(kernel, loop.block, ([*free, *data], value))
+    return Kernel(kernel, loop.block, ([*free, *data], value))

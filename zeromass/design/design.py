@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from zeromass.design.cells import EmptyCellError
-from zeromass.design.effects import EffectBlock, effect_blocks, refuse_namesakes
 from zeromass.design.evaluation import Vector
 from zeromass.design.expressions import Expression, Uses
 from zeromass.design.format_1 import count_orders
-from zeromass.design.formula import RightSide, refuse_bare_powers
+from zeromass.design.formula import RightSide, refuse_bare_powers, refuse_namesakes
 from zeromass.design.frames import Column, complete_rows, read_numbers, require_columns
 from zeromass.design.groups import Grouping, group_columns, lies_within
 from zeromass.design.parts import Part
+from zeromass.design.periods import Periods
 from zeromass.design.recording import Recording, recording_data
 from zeromass.design.rows import Rows
 from zeromass.errors import DataError, ModelError, refuse_rows
@@ -30,8 +29,8 @@ class Roles:
     observed
         Further outcomes that the family reads, such as claim counts: its input's name and
         the column.
-    state_group
-        The grouping within which the part ``state`` must be constant.
+    state_group, state_time, state_parts
+        The columns that tell which rows share a zero state, and the parts that are the state's.
     legacy
         Whether the model was first saved in format 1, and so keeps the meaning that it had then.
         A number above 1 picks another of ``Design.readings``.
@@ -42,14 +41,16 @@ class Roles:
     exposure: str | None = None
     repeats: str | None = None
     observed: Mapping[str, str] = field(default_factory=dict)
-    state_group: str | None = None
     drop_missing: bool = False
     recording: Recording = field(default_factory=dict)
     legacy: bool = False
+    state_group: str | None = None
+    state_time: str | None = None
+    state_parts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        named = {"exposure": self.exposure, "repeats": self.repeats, **self.observed}
-        for argument, name in named.items():
+        named = {"exposure": self.exposure, "repeats": self.repeats, "time": self.state_time}
+        for argument, name in (named | dict(self.observed)).items():
             if not isinstance(name, str | None):
                 raise ModelError(
                     f"{argument}= takes a column's name, not a {type(name).__name__}. Put the "
@@ -79,6 +80,8 @@ class Design:
         Every column that fitting reads.
     complete
         The positions of the training rows that have all of those.
+    first_time
+        The earliest of a state's times, from which the input ``time`` counts.
     """
 
     roles: Roles
@@ -87,11 +90,7 @@ class Design:
     complete: np.ndarray
     parts: Mapping[str, Part]
     groupings: Mapping[str, Grouping]
-
-    @cached_property
-    def blocks(self) -> list[EffectBlock]:
-        """The group effects and smooths."""
-        return effect_blocks(self.parts, self.groupings)
+    first_time: float
 
     def cautions(self, rows: Rows) -> list[str]:
         """Return a sentence for each term that is valid, but is unlikely to be what was meant."""
@@ -125,12 +124,9 @@ class Design:
         if roles.state_group is not None:
             groups[roles.state_group] = group_columns(roles.state_group, frame)
         sources = _response_columns(roles, available)
-        others = roles.exposure, roles.repeats, *roles.observed.values(), *sum(groups.values(), ())
-        used = list(
-            dict.fromkeys(
-                [*sources, *predictors.columns, *filter(None, others), *roles.recording_columns]
-            )
-        )
+        others = [roles.exposure, roles.repeats, *roles.observed.values()]
+        others += [*sum(groups.values(), ()), roles.state_time, *roles.recording_columns]
+        used = list(dict.fromkeys([*sources, *predictors.columns, *filter(None, others)]))
         complete = complete_rows(frame, used, roles.drop_missing, frame.shape[1] > 1)
         frame = frame.iloc[complete][used]
         if frame.empty:
@@ -142,11 +138,12 @@ class Design:
         columns = tuple(Column.learn(frame[n], n in predictors.factors) for n in predictors.columns)
         clean = _read(columns, frame)
         parts = {
-            key: Part.learn(formula, clean, repeats, roles.legacy)
+            key: Part.learn(key, formula, clean, repeats, roles.legacy)
             for key, formula in roles.formulas.items()
         }
         found = {name: Grouping.learn(names, frame) for name, names in groups.items()}
-        design = cls(roles, columns, tuple(used), complete, _nth(parts, 0), _nth(found, 0))
+        first = read_numbers(frame[roles.state_time]).min() if roles.state_time else 0.0
+        design = cls(roles, columns, tuple(used), complete, _nth(parts, 0), _nth(found, 0), first)
         data = {"y": y.to_numpy()[informative], **design._row_data(frame)}
         data |= {key: read_numbers(frame[name]).to_numpy() for key, name in roles.observed.items()}
         rows = Rows(complete[informative], repeats, _nth(parts, 1), _nth(found, 1), data)
@@ -156,7 +153,7 @@ class Design:
     def encode(self, frame: pd.DataFrame) -> tuple[Rows, np.ndarray]:
         """Return the rows of a frame to predict, and the positions of those with no exposure."""
         present = {k: g for k, g in self.groupings.items() if g.is_in(frame)}
-        needed = [column.name for column in self.columns]
+        needed = [*(column.name for column in self.columns), *filter(None, [self.roles.state_time])]
         needed += [name for grouping in present.values() for name in grouping.columns]
         if self.roles.exposure is not None:
             role = "A prediction is a total over an exposure (1 gives a rate), so it"
@@ -189,22 +186,30 @@ class Design:
     def _row_data(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """Return the inputs that are data and are known before the outcome."""
         name, data = self.roles.exposure, recording_data(self.roles.recording, frame)
+        if self.roles.state_time is not None:
+            column = frame[self.roles.state_time]
+            data["time"] = read_numbers(column).to_numpy() - self.first_time
+            problem = f"{column.name!r} is before the state's first fitted time"
+            refuse_rows(column, data["time"] < 0, problem, "Drop them, or fit with them.")
         return data if name is None else data | {"log_exposure": np.log(_exposure(frame, name))}
 
     def _check_state(self, frame: pd.DataFrame, rows: Rows) -> None:
         group = self.roles.state_group
         if group is None or group not in rows.codes:
             return
-        formula = self.roles.formulas["state"]
-        coarser = [name for term in formula.groups for name in term.columns if name in frame]
-        for name in (*formula.uses(set(frame.columns), self.roles.legacy).columns, *coarser):
-            refuse_rows(
-                frame[name],
-                ~lies_within(rows.codes[group], pd.factorize(frame[name])[0]),
-                f"A state belongs to a whole group, but its covariate {name!r} varies within "
-                f"{group!r}",
-                "Use a summary for each group, such as its mean, or move it to another formula.",
-            )
+        period = Periods.of(rows.codes[group], rows.data.get("time")).of_row
+        within = " at one ".join(repr(name) for name in (group, self.roles.state_time) if name)
+        for formula in (self.roles.formulas[part] for part in self.roles.state_parts):
+            coarser = [name for term in formula.groups for name in term.columns if name in frame]
+            for name in (*formula.uses(set(frame.columns), self.roles.legacy).columns, *coarser):
+                refuse_rows(
+                    frame[name],
+                    ~lies_within(period, pd.factorize(frame[name])[0]),
+                    f"A state belongs to a whole group, but its covariate {name!r} varies within "
+                    f"{within}",
+                    "Use a summary for each group, such as its mean, or move it to another "
+                    "formula.",
+                )
 
 
 def _nth[T](pairs: Mapping[str, tuple[T, ...]], n: int) -> dict:

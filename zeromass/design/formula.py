@@ -1,16 +1,18 @@
-"""Split a formula into its response, offsets, group terms, smooths and the terms for formulaic."""
+"""Split a formula into its response, offsets, group terms, latent terms and plain terms."""
 
-import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from formulaic.parser.types import Token
 
+from zeromass.design.calls import KINDS, Call
 from zeromass.design.expressions import Expression, Uses, brief
+from zeromass.design.labels import variable_name
 from zeromass.design.terms import MOST_TERMS, POWERS, parse_terms, tokens_of, too_many_terms
 from zeromass.errors import FormulaError
 
-_DEFAULT_KNOTS, _MOST_SPECIAL, _MOST_CORRELATED = 10, 1000, 100
+_MOST_SPECIAL, _MOST_CORRELATED = 1000, 100
 
 
 @dataclass(frozen=True)
@@ -41,22 +43,6 @@ class GroupTerm:
 
 
 @dataclass(frozen=True)
-class SmoothTerm:
-    """``s(expression, k=knots)``."""
-
-    expression: str
-    knots: int
-
-    @property
-    def name(self) -> str:
-        """Its name in results."""
-        return f"s({self.expression.replace('`', '')})"
-
-    def __str__(self) -> str:
-        return self.name if self.knots == _DEFAULT_KNOTS else f"{self.name[:-1]}, k={self.knots})"
-
-
-@dataclass(frozen=True)
 class RightSide:
     """One linear predictor's formula.
 
@@ -71,16 +57,16 @@ class RightSide:
     fixed: str
     offsets: tuple[str, ...] = ()
     groups: tuple[GroupTerm, ...] = ()
-    smooths: tuple[SmoothTerm, ...] = ()
+    calls: tuple[Call, ...] = ()
 
     def __str__(self) -> str:
         offsets = (f"offset({offset})" for offset in self.offsets)
-        return " + ".join(map(str, [self.fixed, *self.smooths, *self.groups, *offsets]))
+        return " + ".join(map(str, [self.fixed, *self.calls, *self.groups, *offsets]))
 
     @property
     def linear(self) -> str:
-        """The fixed terms, with the straight line of each smooth."""
-        lines = [smooth.expression for smooth in self.smooths]
+        """The fixed terms, with those that the latent terms bring."""
+        lines = [code for call in self.calls for code in call.kind.fixed_terms(call)]
         return " + ".join([self.fixed, *(x if _is_one_token(x) else f"I({x})" for x in lines)])
 
     def without_offsets(self) -> "RightSide":
@@ -90,27 +76,25 @@ class RightSide:
     def without_repeats(self, legacy: bool = False) -> "RightSide":
         """Return each offset, smooth and group term once, however it was typed, as in R."""
         if legacy:  # Format 1 kept every offset, and the last smooth of each name.
-            last = {smooth.name: smooth for smooth in self.smooths}.values()
-            return replace(self, groups=tuple(dict.fromkeys(self.groups)), smooths=tuple(last))
-        offsets, smooths = dict[str, str](), dict[str, SmoothTerm]()
+            last = {call.name: replace(call, legacy=True) for call in self.calls}.values()
+            return replace(self, groups=tuple(dict.fromkeys(self.groups)), calls=tuple(last))
+        offsets, calls = dict[str, str](), dict[object, Call]()
         groups: dict[object, GroupTerm] = {}
         for offset in self.offsets:
             offsets.setdefault(Expression.parse(offset).meaning, offset)
-        for smooth in self.smooths:
-            first = smooths.setdefault(Expression.parse(smooth.expression).meaning, smooth)
-            if first.knots != smooth.knots:
-                raise FormulaError(f"{first} and {smooth} are two smooths of one thing. Keep one.")
+        for call in self.calls:
+            if (first := calls.setdefault(call.meaning, call)).settings != call.settings:
+                raise FormulaError(f"{first} and {call} are two smooths of one thing. Keep one.")
         for term in self.groups:
             key = "".join(term.terms.split()), frozenset(term.columns), term.correlated, term.tie
             groups.setdefault(key, term)
-        return RightSide(
-            self.fixed, (*offsets.values(),), (*groups.values(),), (*smooths.values(),)
-        )
+        return RightSide(self.fixed, (*offsets.values(),), (*groups.values(),), (*calls.values(),))
 
     def uses(self, available: set[str], legacy: bool = False) -> Uses:
         """Check every expression, and return the columns that they read."""
         terms = [*parse_terms(self.linear, legacy)]
         terms += [(Expression.parse(offset, legacy),) for offset in self.offsets]
+        terms += [call.expressions for call in self.calls]
         for group in self.groups:
             terms += (own := parse_terms(group.terms, legacy))
             group.check_width(0 if legacy else len(own))
@@ -137,6 +121,18 @@ def refuse_bare_powers(formula: RightSide) -> None:
                 raise FormulaError(
                     f"In {brief(text)}, {operator.token} crosses {base.token} with itself, which "
                     f"adds nothing. For its square, write I({base.token}**2)."
+                )
+
+
+def refuse_namesakes(formulas: Collection[RightSide]) -> None:
+    """Refuse two groupings or smooths that would have one name, as a:b and `a:b` would."""
+    groups = [(term.group, term.columns) for formula in formulas for term in formula.groups]
+    for formula in formulas:
+        meanings: dict[str, object] = {}
+        for name, meaning in (*groups, *((call.name, call.arguments) for call in formula.calls)):
+            if meanings.setdefault(variable_name(name), meaning) != meaning:
+                raise FormulaError(
+                    f"Two different groupings or smooths would be named {name!r}. Rename a column."
                 )
 
 
@@ -181,28 +177,16 @@ def _group_terms(piece: str) -> list[GroupTerm]:
     return terms
 
 
-def _smooth_term(arguments: str) -> SmoothTerm:
-    knots = re.search(r",\s*k\s*=\s*(\d{1,3})$", arguments)
-    expression = arguments[: knots.start()].strip() if knots else arguments
-    several = "," in expression and len(_split(expression, ",")) > 1
-    if not expression or several or (knots and int(knots[1]) < 3):
-        raise FormulaError(
-            f"s({arguments}) can't be read. A smooth takes one variable and, if you like, from 3 "
-            "to 999 knots: s(x) or s(x, k=20)."
-        )
-    return SmoothTerm(expression, int(knots[1]) if knots else _DEFAULT_KNOTS)
-
-
 def _right_side(text: str) -> RightSide:
     if not text:
         raise FormulaError("A formula has nothing after its ~. Write ~ 1 for an intercept alone.")
-    fixed, offsets, groups, smooths = "", [], [], []
+    fixed, offsets, groups, calls = "", [], [], []
     if len(pieces := _split(text, "+-")) > MOST_TERMS:
         raise too_many_terms(text)
     for sign, piece in pieces:
         tokens = tokens_of(piece)
         grouped = any(token.kind is Token.Kind.OPERATOR and "|" in token.token for token in tokens)
-        special = any(_call_of(t, name) is not None for t in tokens for name in ("offset", "s"))
+        special = any(_call_of(t, name) is not None for t in tokens for name in ("offset", *KINDS))
         if not grouped and not special:
             fixed += f" {sign} {piece}" if fixed or sign == "-" else piece
         elif sign == "-" or (special and len(tokens) > 1):
@@ -215,13 +199,14 @@ def _right_side(text: str) -> RightSide:
         elif (offset := _call_of(tokens[0], "offset")) is not None:
             offsets.append(offset)
         else:
-            smooths.append(_smooth_term(str(_call_of(tokens[0], "s"))))
-        if len(offsets) + len(groups) + len(smooths) > _MOST_SPECIAL:
+            function = tokens[0].token.partition("(")[0]
+            calls.append(Call.parse(function, str(_call_of(tokens[0], function))))
+        if len(offsets) + len(groups) + len(calls) > _MOST_SPECIAL:
             raise FormulaError(
                 f"{brief(text)} has more than {_MOST_SPECIAL:,} group terms, smooths and offsets. "
                 "Keep those that matter."
             )
-    return RightSide(fixed.strip() or "1", tuple(offsets), tuple(groups), tuple(smooths))
+    return RightSide(fixed.strip() or "1", tuple(offsets), tuple(groups), tuple(calls))
 
 
 def _sides(argument: str, formula: str, example: str) -> list[str]:

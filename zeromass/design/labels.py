@@ -17,6 +17,12 @@ _PLAIN_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?")
 _TRUTH = {"False": Decimal(0), "True": Decimal(1)}
 
 
+def variable_name(text: str) -> str:
+    """Return a name that a DataTree accepts for a column or an expression."""
+    name = text.replace("/", "_over_")
+    return f"{name}_" if name in ("row", "chain", "draw") else name
+
+
 def fold(label: object) -> str:
     """Return a label without its case, a final stop, or what can't be seen in print."""
     text = str(label)

@@ -1,6 +1,9 @@
 """Design matrices, dense or sparse."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,30 @@ from scipy import sparse
 
 type Matrix = Any
 """A design matrix: an array, or a ``csr_array`` if it is large and mostly dummy columns."""
+
+
+@dataclass(frozen=True)
+class Basis:
+    """How rows read a vector of coefficients u: row i is ``values[i] @ u[index[i]]``.
+
+    ``index`` has the shape of ``values``, which makes the basis sparse. By default each row reads
+    every coefficient.
+    """
+
+    values: Matrix
+    index: Any = field(default_factory=lambda: slice(None))
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether each row has coefficients of its own."""
+        return np.ndim(self.index) == 2
+
+    def times(self, u: Any) -> Any:
+        """Return the rows' values, for a tensor or for an array by (draw, coefficient)."""
+        if not self.is_sparse:
+            return u[..., self.index] @ self.values.T
+        pairs = zip(self.index.T, self.values.T, strict=True)
+        return reduce(iadd, (u[..., index] * values for index, values in pairs))
 
 
 def as_dense(matrix: Matrix) -> np.ndarray:
@@ -31,6 +58,15 @@ def vectors_of(matrix: Matrix) -> Iterator[np.ndarray]:
 def block_diag(*matrices: np.ndarray) -> np.ndarray:
     """Return a block-diagonal array. SciPy's dense version spends a second importing any JAX."""
     return sparse.block_diag([sparse.coo_array(matrix) for matrix in matrices]).toarray()
+
+
+def matrix_root(covariance: np.ndarray) -> np.ndarray:
+    """Return lower-triangular factors of a stack of covariances, which may be singular."""
+    sds = np.sqrt(np.einsum("...ii->...i", covariance))
+    if covariance.shape[-1] == 1:
+        return sds[..., None]
+    scale = np.maximum(sds[..., None] * sds[..., None, :], np.finfo(float).tiny)
+    return sds[..., None] * np.linalg.cholesky(covariance / scale + 1e-12 * np.eye(sds.shape[-1]))
 
 
 def row_products(first: Matrix, second: Matrix) -> Matrix:

@@ -18,7 +18,8 @@ _REMEDIES = {
 def as_new_rows(new: Any, fitted: pd.DataFrame, design: Design) -> pd.DataFrame:
     """Return the user's rows, or refuse one of numbers, dates and durations given for another."""
     frame, roles = as_frame(new, "new"), design.roles
-    read = {column.name for column in design.columns} | {roles.exposure, *roles.recording_columns}
+    read = {column.name for column in design.columns} | {roles.exposure, roles.state_time}
+    read |= set(roles.recording_columns)
     read |= {name for grouping in design.groupings.values() for name in grouping.columns}
     for name, column in frame.items():
         if name not in read:

@@ -1,7 +1,8 @@
-"""One linear predictor: its columns, offsets, group terms and smooths."""
+"""One linear predictor: its columns, offsets, group terms and latent terms."""
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,6 @@ from zeromass.design.matrices import Matrix
 from zeromass.design.offsets import Offset
 from zeromass.design.rows import PartRows
 from zeromass.design.scaling import Scaling
-from zeromass.design.smooths import Smooth
 from zeromass.errors import FormulaError
 
 
@@ -33,11 +33,16 @@ class Part:
     scaling: Scaling
     offsets: tuple[Offset, ...]
     varying: tuple[Varying, ...]
-    smooths: tuple[Smooth, ...]
+    latent: tuple[Any, ...]
 
     @classmethod
     def learn(
-        cls, formula: RightSide, frame: pd.DataFrame, weights: np.ndarray, legacy: int = False
+        cls,
+        name: str,
+        formula: RightSide,
+        frame: pd.DataFrame,
+        weights: np.ndarray,
+        legacy: int = False,
     ) -> tuple["Part", PartRows]:
         """Return the part and its training rows."""
         fixed, matrix = Encoding.learn(formula.linear, frame, may_be_sparse=True, legacy=legacy)
@@ -56,7 +61,7 @@ class Part:
             Scaling.learn(fixed, matrix, frame, weights),
             tuple(Offset.learn(offset, frame, bool(legacy)) for offset in formula.offsets),
             tuple(varying),
-            tuple(Smooth.learn(term, frame, weights, bool(legacy)) for term in formula.smooths),
+            tuple(call.kind(call, name, frame, weights) for call in formula.calls),
         )
         for group, labels in part.varying_labels.items():
             if twice := [label for label, count in Counter(labels).items() if count > 1]:
@@ -83,7 +88,7 @@ class Part:
     def is_constant(self) -> bool:
         """Whether it is an intercept and nothing else."""
         level = self.labels == ["Intercept"] and bool(self.scaling.intercepts[0])
-        return level and not (self.offsets or self.varying or self.smooths)
+        return level and not (self.offsets or self.varying or self.latent)
 
     @property
     def encodings(self) -> list[Encoding]:
@@ -102,5 +107,5 @@ class Part:
                 )
                 for group in self.varying_labels
             },
-            {smooth.name: smooth.encode(frame) for smooth in self.smooths},
+            {term.name: term.encode(frame) for term in self.latent},
         )

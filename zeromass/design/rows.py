@@ -32,12 +32,12 @@ class _ByRow:
 
 @dataclass(frozen=True)
 class PartRows(_ByRow):
-    """One linear predictor's columns: fixed, varying by each grouping, and of each smooth."""
+    """One linear predictor's columns: fixed, varying by each grouping, and of each latent term."""
 
     matrix: Matrix
     offset: np.ndarray | None
     varying: Mapping[str, np.ndarray]
-    smooths: Mapping[str, np.ndarray]
+    latent: Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Rows(_ByRow):
             yield self.data[name]
             return
         part = self.parts[name]
-        for matrix in (part.matrix, *part.varying.values(), *part.smooths.values()):
+        for matrix in (part.matrix, *part.varying.values(), *part.latent.values()):
             yield from vectors_of(matrix)
         yield from (self.codes[group] for group in part.varying if group in self.codes)
         yield from [] if part.offset is None else [part.offset]
@@ -116,3 +116,9 @@ def blocks(count: int, width: int, values: int = BLOCK_VALUES) -> Iterator[slice
     """Cut ``count`` items, each of ``width`` values, into blocks."""
     step = max(1, values // max(width, 1))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def whole_groups(codes: np.ndarray, size: int) -> list[np.ndarray]:
+    """Cut items into blocks of about this size, so that those with one code stay together."""
+    block = (np.cumsum(np.bincount(codes)) // max(size, 1))[codes]
+    return list(pd.Series(block).groupby(block).indices.values())

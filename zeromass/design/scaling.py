@@ -1,5 +1,6 @@
 """Coordinates for a design matrix that don't depend on the predictors' units or origins."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from zeromass.design.encoding import Encoding
-from zeromass.design.matrices import Matrix, as_dense, dependent_columns
+from zeromass.design.matrices import Basis, Matrix, as_dense, dependent_columns
 from zeromass.design.rows import blocks
 from zeromass.design.standardising import ALIASED, Standardiser, ordered_terms
 
@@ -28,7 +29,7 @@ class Scaling:
         The change in each centred column that its standardised coefficient is the effect of.
     intercepts
         Which columns stand for the level of the predictor. They add up to 1 in every row.
-    reaches
+    max_abs
         Each raw column's largest size.
     coded
         The terms of several columns of which each row has at most one, such as a factor's.
@@ -38,7 +39,7 @@ class Scaling:
     standardising: sparse.csc_array
     spreads: np.ndarray
     intercepts: np.ndarray
-    reaches: np.ndarray
+    max_abs: np.ndarray
     coded: tuple[slice, ...]
 
     @property
@@ -75,6 +76,15 @@ class Scaling:
         coded = self.is_coded
         return _inverse_columns(self.standardising @ _diagonal(coded) + _diagonal(~coded), chosen)
 
+    def working_bases(self, matrix: Matrix) -> Iterator[Basis]:
+        """Yield the working columns of some rows: the dense ones, and then each coded term."""
+        dense = np.flatnonzero(~self.is_coded)
+        yield Basis(np.ascontiguousarray(self.working_to_raw[:, dense].T @ matrix.T).T, dense)
+        for span in self.coded:
+            block = matrix[:, span]
+            codes = span.start + (block != 0) @ np.arange(block.shape[1])
+            yield Basis(block.sum(axis=1)[:, None], codes[:, None])
+
     def working_gram(self, matrix: Matrix, weights: np.ndarray) -> np.ndarray:
         """Return the weighted sums of products of the working columns."""
         return as_dense(self._working_gram(matrix, weights))
@@ -109,9 +119,9 @@ class Scaling:
         ]
         standardiser = Standardiser(encoding.labels, terms, intercepts)
         lone = standardiser.add_all(by_column, share, coded)
-        reaches = as_dense(abs(by_column).max(axis=0)).ravel()
+        max_abs = as_dense(abs(by_column).max(axis=0)).ravel()
         spans = tuple(term.span for term in coded)
-        scaling = cls(standardiser.matrix(), standardiser.spreads, intercepts, reaches, spans)
+        scaling = cls(standardiser.matrix(), standardiser.spreads, intercepts, max_abs, spans)
         if not encoding.evaluator.legacy:  # It passed when it was fitted.
             widest = max((term.columns for term in lone), key=len, default=range(0))
             if aliased := scaling._first_aliased(matrix, share, widest):

@@ -6,6 +6,7 @@ from zeromass.families.bernoulli import Bernoulli
 from zeromass.families.gamma import Gamma
 from zeromass.families.lognormal import LogNormal
 from zeromass.families.negative_binomial import NegativeBinomial
+from zeromass.families.parameter import Parameter
 from zeromass.families.poisson import Poisson
 from zeromass.families.tweedie import Tweedie
 
@@ -15,6 +16,7 @@ __all__ = [
     "Gamma",
     "LogNormal",
     "NegativeBinomial",
+    "Parameter",
     "Parameters",
     "Poisson",
     "Tweedie",

@@ -13,7 +13,12 @@ from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.kernel.compiler import Entry
 from zeromass.errors import ModelError, refuse_rows
+from zeromass.families.parameter import Parameter
+from zeromass.priors.distributions import POSITIVE
 from zeromass.priors.resolution import PriorSlot
+
+# Up to this count the textbook log masses are good to 1e-8, and a quarter to a half quicker.
+SMALL_COUNT = 100_000
 
 
 @dataclass(frozen=True)
@@ -159,17 +164,42 @@ class Family(ABC):
         """Return the centre of the default prior, for data with this log mean."""
         return log_mean
 
+    def named_parameters(self, mean: str, dispersion: str) -> dict[str, Parameter]:
+        """Return all its parameters, in a model with these two formulas."""
+        found = [Parameter("mean", formula=mean)]
+        if self.dispersion_name is not None:
+            found.append(
+                Parameter(
+                    "dispersion",
+                    POSITIVE,
+                    formula=dispersion,
+                    sign=self.dispersion_sign,
+                    constant_name=self.dispersion_name,
+                    note=self.dispersion_unit_note,
+                )
+            )
+        return {parameter.name: parameter for parameter in found + self.extra_parameters()}
+
+    def extra_parameters(self) -> list[Parameter]:
+        """Return those in ``Parameters.extra``. By default, the two methods below give them."""
+        fixed = [Parameter(name, value=value) for name, value in self.fixed_parameters().items()]
+        return fixed + [Parameter(s.name, s.bounds, s.prior) for s in self.extra_priors()]
+
     def extra_priors(self) -> list[PriorSlot]:
-        """Return the default prior of each estimated parameter in ``Parameters.extra``."""
+        """Return the default prior of each extra parameter that is one estimated number."""
         return []
 
     def fixed_parameters(self) -> dict[str, float]:
-        """Return the parameters in ``Parameters.extra`` that are not estimated."""
+        """Return the value of each extra parameter that is fixed."""
         return {}
 
     def dispersion_unit(self, log_y: Any, log_exposure: Any, extra: Mapping[str, Any]) -> Any:
         """Return the log dispersion of 1 for a response and an exposure of these sizes."""
         return 0.0
+
+    def suited_to(self, y: np.ndarray) -> "Family":
+        """Return the same family, in its quickest form that is accurate for these values."""
+        return self
 
     def total(self, positives: Positives) -> tuple[Entry, np.ndarray] | None:
         """Return a kernel and its data that sum ``log_density`` faster than row by row.

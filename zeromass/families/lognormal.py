@@ -12,7 +12,7 @@ from zeromass.distributions.kernel.elementary import LOG_2PI, TINY
 from zeromass.families.base import Family, Parameters
 
 
-def _score(y: TensorVariable, parameters: Parameters) -> TensorVariable:
+def _standardised(y: TensorVariable, parameters: Parameters) -> TensorVariable:
     sigma = pt.exp(parameters.log_dispersion)
     return (pt.log(y) - parameters.location) / sigma + sigma / 2
 
@@ -27,15 +27,15 @@ class LogNormal(Family):
 
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         normaliser = parameters.log_dispersion + LOG_2PI / 2
-        return -pt.sqr(_score(y, parameters)) / 2 - normaliser - pt.log(y)
+        return -pt.sqr(_standardised(y, parameters)) / 2 - normaliser - pt.log(y)
 
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
-        return log_normal_cdf(-_score(y, parameters))
+        return log_normal_cdf(-_standardised(y, parameters))
 
     def log_between(self, low: Any, high: Any, parameters: Parameters) -> TensorVariable:
         if isinstance(low, float) and low == 0:
-            return log_normal_cdf(_score(high, parameters))
-        a, b = _score(low, parameters), _score(high, parameters)
+            return log_normal_cdf(_standardised(high, parameters))
+        a, b = _standardised(low, parameters), _standardised(high, parameters)
         # Taken from the nearer tail, where the two probabilities keep their digits.
         near, far = (log_normal_cdf(pt.switch(a > 0, -x, y)) for x, y in ((a, b), (b, a)))
         return near + pt.log(-pt.expm1(far - near))

@@ -13,12 +13,14 @@ from zeromass.distributions.elementwise import (
     softplus,
 )
 from zeromass.distributions.kernel.draws import draw_counts
-from zeromass.families.base import Family, Parameters
+from zeromass.families.base import SMALL_COUNT, Family, Parameters
 
 # The counts are Poisson long before this shape, and its square must not overflow.
 _LOG_LARGEST_SHAPE = 300.0
 # Beyond this, exp(x) is about to overflow and log(1 + c exp(x)) is linear in x.
 _LINEAR_FROM = 600.0
+# Beyond this shape a difference of lgamma loses more digits than its first-order form.
+_LARGE_SHAPE = 1e6
 
 
 def _shape(parameters: Parameters) -> TensorVariable:
@@ -89,3 +91,22 @@ class NegativeBinomial(Family):
         first = np.expm1(-np.log1p(-occurs * rng.random(len(odds))) / shape) / odds
         rate = rng.standard_gamma(shape + 1) / (1 / odds + first)
         return 1 + draw_counts(rng, rate * np.maximum(1 - first, 0), False)
+
+    def suited_to(self, y: np.ndarray) -> Family:
+        # By exact type, since a subclass may have a mass of its own.
+        small = type(self) is NegativeBinomial and y.max(initial=0) <= SMALL_COUNT
+        return _Textbook() if small else self
+
+
+@dataclass(frozen=True)
+class _Textbook(NegativeBinomial):
+    def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
+        shape = pt.exp(-parameters.log_dispersion)
+        # The log of shape (shape + 1) ... (shape + y - 1) / shape^y.
+        rising = pt.switch(
+            shape > _LARGE_SHAPE,
+            (y + shape - 0.5) * pt.log1p(y / shape) - y,
+            pt.gammaln(y + shape) - pt.gammaln(shape) + y * parameters.log_dispersion,
+        )
+        kernel = y * parameters.location - (y + shape) * softplus(_log_odds(parameters))
+        return rising + kernel - pt.gammaln(y + 1)

@@ -8,7 +8,7 @@ from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.elementwise import log_any_event, log_poisson
 from zeromass.distributions.kernel.draws import draw_counts
-from zeromass.families.base import Family, Parameters
+from zeromass.families.base import SMALL_COUNT, Family, Parameters
 
 _VAST_SHAPE = 1e100
 
@@ -44,3 +44,14 @@ class Poisson(Family):
 
     def draw_positive(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
         return draw_counts(rng, np.exp(parameters.location), True)
+
+    def suited_to(self, y: np.ndarray) -> Family:
+        # By exact type, since a subclass may have a mass of its own.
+        small = type(self) is Poisson and y.max(initial=0) <= SMALL_COUNT
+        return _Textbook() if small else self
+
+
+@dataclass(frozen=True)
+class _Textbook(Poisson):
+    def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
+        return y * parameters.location - pt.exp(parameters.location) - pt.gammaln(y + 1)

@@ -1,9 +1,9 @@
 """Coordinates in which the posterior is close to a standard normal, and the target in them.
 
 Two maps lead from the sampler's point to the model's position. The first is linear and
-removes correlations. The second places each group's score relative to its approximate
-distribution given the other parameters. That acts like a centred effect where a group has
-much data and a non-centred one where it has little, at every value of the sd.
+removes correlations. The second places each effect's standard normal relative to its
+approximate distribution given the other parameters. That acts like a centred effect where a
+group has much data and a non-centred one where it has little, at every value of the sd.
 """
 
 import ctypes
@@ -35,44 +35,44 @@ _MAP = np.dtype(
     [
         (name, np.int64)
         for name in (
-            "code data n_global n_dense n_segments centre axes segments information shifts"
+            "code data n_global n_dense n_components centre axes components information shifts"
         ).split()
     ]
 )
 
 
 @internal
-def _segment(table: Any, number: int) -> tuple[int, int, int, float, float]:
-    first, last, owner, power, knee = floats(table["segments"] + 40 * number, 5)
-    return int(first), int(last), int(owner), power, knee
+def _component(table: Any, number: int) -> tuple[int, int, int, float, float]:
+    first, last, owner, power, origin = floats(table["components"] + 40 * number, 5)
+    return int(first), int(last), int(owner), power, origin
 
 
 @internal
-def softened(shift: float, knee: float) -> tuple[float, float, float]:
+def _softplus_sd(shift: float, origin: float) -> tuple[float, float, float]:
     """Return the change in an sd's log, its derivative, and that of the derivative's log.
 
-    The sd is a softplus of the shift: linear above the knee, and exponential below it. The
+    The sd is a softplus of the shift: linear while large, and exponential near 0. The
     log alone would have a long flat tail towards 0, which NUTS crosses slowly.
     """
-    height = np.logaddexp(0.0, knee)
-    rate = height * (1.0 + math.exp(-knee))
-    value = np.logaddexp(0.0, knee + rate * shift)
+    height = np.logaddexp(0.0, origin)
+    rate = height * (1.0 + math.exp(-origin))
+    value = np.logaddexp(0.0, origin + rate * shift)
     slope = rate * -math.expm1(-value) / value
     return math.log(value / height), slope, rate * math.exp(-value) - slope
 
 
 @inlined
-def conditional_score(
+def _conditional_normal(
     mean: float, noise: float, information: float, scale: float
 ) -> tuple[float, float]:
-    """Return a score and its approximate variance, when its sd is ``scale`` times the centre's."""
+    """Return a normal and its approximate variance, when its sd is ``scale`` times the centre's."""
     variance = 1.0 / (1.0 + information * scale * scale)
     return scale * (1.0 + information) * variance * mean + math.sqrt(variance) * noise, variance
 
 
 @internal
 def _forward(table: Any, point: Floats, work: Floats) -> float:
-    """Write the position, the linear map's result and the scores' means; return log |Jacobian|."""
+    """Write the position, the linear map's result and the normals' means; return log |Jacobian|."""
     size, n_global, n_dense = point.size, table["n_global"], table["n_dense"]
     position, shift, means = work[0], work[1], work[2, n_global:]
     centre = floats(table["centre"], size)
@@ -86,19 +86,19 @@ def _forward(table: Any, point: Floats, work: Floats) -> float:
         work[2, i] = centre[i]
     for k in range(n_global):
         position[k] = centre[k] + shift[k]
-        pull, step = floats(table["shifts"] + 8 * means.size * k, means.size), shift[k]
+        moves, step = floats(table["shifts"] + 8 * means.size * k, means.size), shift[k]
         for i in range(means.size):
-            means[i] += step * pull[i]
+            means[i] += step * moves[i]
     jacobian = 0.0
-    for number in range(table["n_segments"]):
-        first, last, owner, power, knee = _segment(table, number)
-        change, stretch, _ = softened(shift[owner], knee)
+    for number in range(table["n_components"]):
+        first, last, owner, power, origin = _component(table, number)
+        change, stretch, _ = _softplus_sd(shift[owner], origin)
         position[owner], scale = centre[owner] + change, math.exp(power * change)
         jacobian += math.log(stretch)
         information = floats(table["information"] + 8 * (first - n_global), last - first)
-        scores, noise, mean = position[first:], shift[first:], work[2, first:]
+        normals, noise, mean = position[first:], shift[first:], work[2, first:]
         for i in range(last - first):
-            scores[i], variance = conditional_score(mean[i], noise[i], information[i], scale)
+            normals[i], variance = _conditional_normal(mean[i], noise[i], information[i], scale)
             jacobian = accumulate(jacobian, 0.5 * log(variance))
     return jacobian
 
@@ -108,9 +108,9 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
     """Turn the gradient in the position, ``work[3]``, into that in the point."""
     size, n_global, n_dense = gradient.size, table["n_global"], table["n_dense"]
     shift, slopes = work[1], work[3]
-    for number in range(table["n_segments"]):
-        first, last, owner, power, knee = _segment(table, number)
-        change, stretch, bend = softened(shift[owner], knee)
+    for number in range(table["n_components"]):
+        first, last, owner, power, origin = _component(table, number)
+        change, stretch, bend = _softplus_sd(shift[owner], origin)
         scale = math.exp(power * change)
         information = floats(table["information"] + 8 * (first - n_global), last - first)
         noise, mean, slope, by_scale = shift[first:], work[2, first:], slopes[first:], 0.0
@@ -118,10 +118,11 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
             variance = 1.0 / (1.0 + information[i] * scale * scale)
             by_mean = slope[i] * scale * (1.0 + information[i]) * variance
             slope[i] *= math.sqrt(variance)
-            pull = by_mean * mean[i] * (2.0 * variance - 1.0) - (1.0 - variance) * (
-                slope[i] * noise[i] + 1.0
+            through_noise = (1.0 - variance) * (slope[i] * noise[i] + 1.0)
+            by_scale = accumulate(
+                by_scale, by_mean * mean[i] * (2.0 * variance - 1.0) - through_noise
             )
-            by_scale, mean[i] = accumulate(by_scale, pull), by_mean
+            mean[i] = by_mean
         slopes[owner] = (slopes[owner] + power * by_scale) * stretch + bend
     by_means = work[2, n_global:]
     for k in range(n_global):
@@ -161,36 +162,37 @@ def compiled_evaluation() -> Any:
 
 @dataclass(frozen=True)
 class Coordinates:
-    """The two maps. The position is the global parameters and then the groups' scores.
+    """The two maps. The position is the global parameters and then the effects' normals.
 
     Attributes
     ----------
     centre
         The position at the origin.
     axes
-        The linear map of the first coordinates: the globals, and the scores while they are few.
-    segments
-        For each run of scores with one sd: its ends, the sd's coordinate, its power and its knee.
+        The linear map of the first coordinates: the globals, and the normals while they are few.
+    components
+        For each variance component: its normals' ends, the sd's coordinate, its power, and the
+        softplus's argument at the centre.
     information
-        The likelihood's curvature in each score at the centre.
+        The likelihood's curvature in each normal at the centre.
     shifts
-        How each score's conditional mean moves with each global.
+        How each normal's conditional mean moves with each global.
     """
 
     log_posterior: LogPosterior
     centre: np.ndarray
     axes: np.ndarray
-    segments: np.ndarray
+    components: np.ndarray
     information: np.ndarray
     shifts: np.ndarray
 
     @cached_property
     def table(self) -> np.ndarray:
         """The addresses that ``compiled_evaluation`` reads."""
-        arrays = self.centre, self.axes, self.segments, self.information, self.shifts
+        arrays = self.centre, self.axes, self.components, self.information, self.shifts
         assert all(array.flags.c_contiguous and array.dtype == np.float64 for array in arrays)
         code = self.log_posterior.function.address, self.log_posterior.table.ctypes.data
-        sizes = len(self.shifts), len(self.axes), len(self.segments)
+        sizes = len(self.shifts), len(self.axes), len(self.components)
         return np.array([(*code, *sizes, *(array.ctypes.data for array in arrays))], _MAP)
 
     def positions(self, points: np.ndarray) -> np.ndarray:

@@ -20,9 +20,9 @@ from zeromass.parallel import in_threads
 _ROUNDS, _QUICK_ROUNDS = 12, 4
 _STEP = 1e-4
 _THREADED_ROWS = 20_000
-# Up to this many coordinates, the scores share the dense linear map with the globals.
+# Up to this many coordinates, the normals share the dense linear map with the globals.
 _MOST_DENSE = 200
-# A knee so far down that an sd's coordinate is its log, on which it has a mode.
+# A softplus's argument so low that an sd's coordinate is its log, on which it has a mode.
 _PLAIN_LOG = -30.0
 
 
@@ -64,46 +64,46 @@ def _climb(
     return replace(coordinates, centre=coordinates.positions(best.x)), -best.fun
 
 
-def _score_precisions(coordinates: Coordinates, target: Target) -> np.ndarray:
-    """Return the curvature in each score, at the centre."""
+def _normal_precisions(coordinates: Coordinates, target: Target) -> np.ndarray:
+    """Return the curvature in each normal, at the centre."""
     n_global, size = len(coordinates.shifts), len(coordinates.centre)
     curvatures = np.empty(size)
-    for probe in target.independent_scores:  # Scores of separate groups can be probed at once.
+    for probe in target.independent_normals:  # Those of separate groups can be probed at once.
         own = n_global + probe
         move = np.bincount(own, minlength=size)
         curvatures[own] = _curvature_along(target.log_posterior, coordinates.centre, move)[own]
     return np.maximum(curvatures[n_global:], 1)
 
 
-def _condition_scores(coordinates: Coordinates, target: Target) -> Coordinates:
-    """Approximate the scores' distribution given the globals, at the centre."""
-    n_global, n_scores = coordinates.shifts.shape
-    if n_scores == 0:
+def _condition_normals(coordinates: Coordinates, target: Target) -> Coordinates:
+    """Approximate the normals' distribution given the globals, at the centre."""
+    n_global, n_normals = coordinates.shifts.shape
+    if n_normals == 0:
         return coordinates
 
-    def curvature(globals_move: np.ndarray | float, scores_move: np.ndarray | float) -> np.ndarray:
-        move = np.empty(n_global + n_scores)
-        move[:n_global], move[n_global:] = globals_move, scores_move
+    def curvature(globals_move: np.ndarray | float, normals_move: np.ndarray | float) -> np.ndarray:
+        move = np.empty(n_global + n_normals)
+        move[:n_global], move[n_global:] = globals_move, normals_move
         return _curvature_along(target.log_posterior, coordinates.centre, move)[n_global:]
 
-    precision = _score_precisions(coordinates, target)
+    precision = _normal_precisions(coordinates, target)
 
     def times_hessian(vector: np.ndarray) -> np.ndarray:
         length = max(np.abs(vector).max(), 1e-300)
         return curvature(0, vector / length) * length
 
-    shape = (n_scores, n_scores)
+    shape = (n_normals, n_normals)
     hessian = LinearOperator(shape, times_hessian, dtype=float)
     jacobi = LinearOperator(shape, lambda vector: vector / precision, dtype=float)
-    shifts = np.empty((n_global, n_scores))
+    shifts = np.empty((n_global, n_normals))
     for k, step in enumerate(target.steps[:n_global]):
-        pull = curvature(step * np.eye(1, n_global, k)[0], 0)
-        shifts[k] = -cg(hessian, pull, rtol=1e-4, maxiter=30, M=jacobi)[0] / step
+        mixed = curvature(step * np.eye(1, n_global, k)[0], 0)
+        shifts[k] = -cg(hessian, mixed, rtol=1e-4, maxiter=30, M=jacobi)[0] / step
     # The map itself follows their own sd.
-    for first, last, owner, power, _ in coordinates.segments:
+    for first, last, owner, power, _ in coordinates.components:
         own = slice(int(first) - n_global, int(last) - n_global)
-        scores = coordinates.centre[n_global:][own]
-        shifts[int(owner), own] -= power * scores * (2 / precision[own] - 1)
+        normals = coordinates.centre[n_global:][own]
+        shifts[int(owner), own] -= power * normals * (2 / precision[own] - 1)
     return replace(coordinates, information=precision - 1, shifts=np.nan_to_num(shifts))
 
 
@@ -111,10 +111,10 @@ def explore(
     like: Coordinates, target: Target, start: np.ndarray, is_known: Callable[[np.ndarray], bool]
 ) -> Coordinates | None:
     """Climb cheaply, with another mode's curvature. Return None if that leads nowhere new."""
-    segments = np.column_stack([target.segments, np.full(len(target.segments), _PLAIN_LOG)])
-    coordinates, gain = replace(like, centre=start, segments=segments), np.inf
+    components = np.column_stack([target.components, np.full(len(target.components), _PLAIN_LOG)])
+    coordinates, gain = replace(like, centre=start, components=components), np.inf
     for remaining in reversed(range(_QUICK_ROUNDS)):
-        coordinates = replace(coordinates, information=_score_precisions(coordinates, target) - 1)
+        coordinates = replace(coordinates, information=_normal_precisions(coordinates, target) - 1)
         if gain < 0.5 or not remaining:
             break
         if not np.isfinite(coordinates(np.zeros(len(start)))[0]):
@@ -129,15 +129,15 @@ def fit_coordinates(
     target: Target, threads: int | None = None, start: np.ndarray | None = None
 ) -> Coordinates:
     """Return coordinates centred on the mode above a start, in which the curvature there is 1."""
-    size, segments = len(target.start), target.segments
+    size, components = len(target.start), target.components
     threads = threads if len(target.layout.spec.rows) >= _THREADED_ROWS else 1
-    n_global = int(segments[0, 0]) if len(segments) else size
-    dense = int(max([n_global, *(last for last in segments[:, 1] if last <= _MOST_DENSE)]))
+    n_global = int(components[0, 0]) if len(components) else size
+    dense = int(max([n_global, *(last for last in components[:, 1] if last <= _MOST_DENSE)]))
     coordinates = Coordinates(
         target.log_posterior,
         target.start if start is None else start,
         np.diag(target.steps[:dense]),
-        np.column_stack([segments, np.full(len(segments), _PLAIN_LOG)]),
+        np.column_stack([components, np.full(len(components), _PLAIN_LOG)]),
         information=np.zeros(size - n_global),
         shifts=np.zeros((n_global, size - n_global)),
     )
@@ -146,10 +146,10 @@ def fit_coordinates(
             "The data have no probability at the model's starting values. Check the offsets, which "
             "are on the log scale, and any priors that you set."
         )
-    coordinates = _whiten(_condition_scores(coordinates, target), threads)
+    coordinates = _whiten(_condition_normals(coordinates, target), threads)
     for _ in range(_ROUNDS):
         coordinates, gain = _climb(coordinates)
-        coordinates = _whiten(_condition_scores(coordinates, target), threads)
+        coordinates = _whiten(_condition_normals(coordinates, target), threads)
         if gain < 0.05:
             break
     return _soften_sds(coordinates)
@@ -157,8 +157,10 @@ def fit_coordinates(
 
 def _soften_sds(coordinates: Coordinates) -> Coordinates:
     """Make each sd's coordinate linear, down to half its posterior's width from 0."""
-    segments = coordinates.segments.copy()
-    widths = np.linalg.norm(coordinates.axes, axis=0)[segments[:, 2].astype(int)]
+    components = coordinates.components.copy()
+    widths = np.linalg.norm(coordinates.axes, axis=0)[components[:, 2].astype(int)]
     height = 2 / widths
-    segments[:, 4] = np.where(segments[:, 3] == 1, height + np.log(-np.expm1(-height)), _PLAIN_LOG)
-    return replace(coordinates, segments=segments)
+    components[:, 4] = np.where(
+        components[:, 3] == 1, height + np.log(-np.expm1(-height)), _PLAIN_LOG
+    )
+    return replace(coordinates, components=components)

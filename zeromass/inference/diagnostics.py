@@ -1,5 +1,6 @@
 """Whether the draws can be trusted, in plain words."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import expit
 
-from zeromass.errors import in_words, listing
+from zeromass.errors import FitWarning, PriorWarning, in_words, listing
 from zeromass.inference.summary import SAMPLE_DIMS
 from zeromass.priors.defaults import WIDTH
 from zeromass.specification.specification import Specification
@@ -74,6 +75,14 @@ class Diagnostics:
         )
 
 
+def warn_of(diagnostics: Diagnostics) -> None:
+    """Raise the warnings that a user's fit ends with."""
+    if not diagnostics.ok:
+        warnings.warn(str(diagnostics), FitWarning, stacklevel=3)
+    for message in diagnostics.undetermined:
+        warnings.warn(message, PriorWarning, stacklevel=3)
+
+
 def _label(name: str, entry: xr.DataArray) -> str:
     """Name one entry of a variable, as the summary does."""
     labels = ", ".join(str(coordinate.item()) for coordinate in entry.coords.values())
@@ -91,7 +100,7 @@ def _worst(statistic: xr.Dataset, sign: int) -> tuple[float, str]:
 
 
 def _screened(posterior: xr.Dataset) -> xr.Dataset:
-    """Keep, of each set of group effects, those whose chains wander most.
+    """Keep, of each set of group effects, those whose chains agree least.
 
     ArviZ's statistics take milliseconds for each parameter, and there may be thousands.
     """
@@ -165,16 +174,8 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
     # Thinning can't help a run with too few draws, nor chains that are stuck far apart.
     enough = posterior.sizes["chain"] * posterior.sizes["draw"] >= 5 * LEAST_ESS
     slow = enough and (r_hat > MOST_RHAT or ess < LEAST_ESS) and r_hat < 1.3
-    return Diagnostics(
-        r_hat,
-        bulk[0],
-        tail[0],
-        divergences,
-        tuple(problems),
-        tuple(_undetermined(spec, posterior)),
-        tuple(notes),
-        slow,
-    )
+    sentences = tuple(problems), tuple(_undetermined(spec, posterior)), tuple(notes)
+    return Diagnostics(r_hat, bulk[0], tail[0], divergences, *sentences, slow)
 
 
 def describe_missed_mode(posterior: xr.Dataset, centres: xr.Dataset, share: float) -> str:
@@ -211,7 +212,7 @@ def _too_few(name: str, ess: float) -> str:
 
 
 def _against_bounds(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
-    for name in (slot.name for slot in spec.likelihood.family.extra_priors()):
+    for name in spec.likelihood.estimated:
         slot = spec.priors[name]
         for end in slot.prior.within(slot.bounds):
             if abs(float(posterior[name].mean()) - end) < 1.3 * float(posterior[name].std()):

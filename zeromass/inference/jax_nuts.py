@@ -1,4 +1,4 @@
-"""Run NumPyro's NUTS on the target, on JAX's default device."""
+"""Run NumPyro's NUTS on the PyMC model, through PyMC, on JAX's default device."""
 
 from typing import Any
 
@@ -6,68 +6,46 @@ import numpy as np
 import xarray as xr
 
 from zeromass.compiler.target import Target
+from zeromass.distributions.evaluation import building
 from zeromass.distributions.jax_backend.settings import double_precision
 from zeromass.inference.coordinates import Coordinates
-
-# NumPyro's statistics, under the names that nutpie gives them.
-_STATISTICS = {
-    "diverging": "diverging",
-    "energy": "energy",
-    "num_steps": "n_steps",
-    "accept_prob": "mean_tree_accept",
-    "adapt_state.step_size": "step_size",
-    "potential_energy": "logp",
-}
+from zeromass.specification.pymc_model import to_pymc
 
 
-@double_precision("numpyro.infer")
+@double_precision("numpyro.infer", "pymc.sampling.jax")
+@building
 def run_numpyro(
-    target: Target,
-    coordinates: Coordinates,
-    *,
-    draws: int,
-    chains: int,
-    seed: int,
-    progress_bar: bool,
-    tune: int,
-    target_accept: float,
-    maxdepth: int = 10,
-    **options: Any,
+    target: Target, coordinates: Coordinates, **options: Any
 ) -> tuple[np.ndarray, xr.Dataset]:
-    """Return the points, of shape (chain, draw, coordinate), and the sampler's statistics."""
+    """Return the positions, by (chain, draw, coordinate), and the sampler's statistics."""
     # Imported at the top, these would change the process's settings before they could be noted.
     import jax
-    from numpyro.infer import MCMC, NUTS
+    from pymc.sampling.jax import sample_numpyro_nuts
 
-    from zeromass.inference.jax_target import jax_log_posterior
-
-    log_posterior = jax.jit(jax_log_posterior(target, coordinates))
-    kernel = NUTS(
-        potential_fn=lambda point: -log_posterior(point),
-        target_accept_prob=target_accept,
-        max_tree_depth=maxdepth,
-        **options,
-    )
-    mcmc = MCMC(
-        kernel,
-        num_warmup=tune,
-        num_samples=draws,
-        num_chains=chains,
-        chain_method="sequential" if jax.default_backend() == "cpu" else "vectorized",
-        progress_bar=progress_bar,
-    )
-    starts = np.random.default_rng(seed).uniform(-2, 2, (chains, len(coordinates.centre)))
+    model, seed = to_pymc(target.layout.spec), options.pop("seed")
+    names = [value.name for value in model.value_vars]
+    starts = np.random.default_rng(seed).uniform(-2, 2, (options["chains"], len(target.start)))
     for start in starts:
         while not np.isfinite(coordinates(start)[0]):
             start /= 2
-    mcmc.run(
-        jax.random.key(seed),
-        init_params=starts if chains > 1 else starts[0],
-        extra_fields=tuple(_STATISTICS),
+    idata = sample_numpyro_nuts(
+        **{name: options.pop(name) for name in ("draws", "tune", "chains", "target_accept")},
+        progressbar=options.pop("progress_bar"),
+        nuts_kwargs={"max_tree_depth": options.pop("maxdepth", 10), **options},
+        model=model,
+        random_seed=seed,
+        initvals=[
+            dict(zip(names, target.split(x), strict=True)) for x in coordinates.positions(starts)
+        ],
+        jitter=False,
+        var_names=names,
+        keep_untransformed=True,
+        chain_method="sequential" if jax.default_backend() == "cpu" else "vectorized",
+        compute_convergence_checks=False,
     )
-    fields = mcmc.get_extra_fields(group_by_chain=True)
-    statistics = xr.Dataset(
-        {ours: (("chain", "draw"), np.array(fields[name])) for name, ours in _STATISTICS.items()}
-    )
-    points = np.array(mcmc.get_samples(group_by_chain=True))
-    return points, statistics.assign(logp=-statistics["logp"])
+    arrays = [np.asarray(idata["posterior"][name]) for name in names]
+    # Under nutpie's names. PyMC's lp is NumPyro's potential energy, which is minus the log density.
+    statistics = idata["sample_stats"].to_dataset().as_numpy()
+    statistics = statistics.rename(lp="logp", acceptance_rate="mean_tree_accept")
+    positions = np.concatenate([array.reshape(*array.shape[:2], -1) for array in arrays], axis=2)
+    return positions, statistics.assign(logp=-statistics["logp"])

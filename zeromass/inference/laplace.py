@@ -7,7 +7,6 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.special import logsumexp
 
-from zeromass.comparison.scores import good_k
 from zeromass.compiler.target import Target
 from zeromass.inference.coordinates import Coordinates
 from zeromass.inference.diagnostics import LEAST_ESS
@@ -41,6 +40,11 @@ class Resampled:
     pareto_k: float
     ess: float
     log_evidence: float
+
+
+def good_k(n_draws: int) -> float:
+    """Return the Pareto k up to which this many draws are enough (Vehtari et al. 2024)."""
+    return min(1 - 1 / np.log10(n_draws), 0.7)
 
 
 def _propose(
@@ -99,7 +103,7 @@ def run_laplace(
 def log_evidence(spec: Specification, seed: int) -> float | None:
     """Return ``Resampled.log_evidence``, or None if importance sampling can't be trusted."""
     with one_blas_thread():
-        modes = find_modes(Target.build(spec, lambda message: None))
+        modes = find_modes(Target.build(spec))
         for count in _EVIDENCE_DRAWS:
             with suppress(UntrustedError):
                 return run_laplace(modes, count, seed, None, None).log_evidence

@@ -31,14 +31,14 @@ def _compiled_store() -> Any:
     return c_function(stamped(_store), signature)
 
 
-def run_nuts(coordinates: Coordinates, **options: Any) -> tuple[np.ndarray, xr.Dataset]:
-    """Return the points, of shape (chain, draw, coordinate), and the sampler's statistics.
+def _as_nutpie_model(coordinates: Coordinates) -> CompiledPyMCModel:
+    """Fill in a class that nutpie keeps private. Nothing else here depends on its internals.
 
-    After Ctrl-C, chains are padded with NaN.
+    Its public ``from_pyfunc`` calls back into Python under the GIL, which makes fits 1.35 to 4
+    times as long, and ``compile_pymc_model`` would link the whole graph again for every fit.
     """
     size = len(coordinates.centre)
-    # nutpie.compile_pymc_model would link and optimise the whole graph again on every call.
-    model = CompiledPyMCModel(
+    return CompiledPyMCModel(
         dims={},
         compiled_logp_func=compiled_evaluation(),
         compiled_expand_func=_compiled_store(),
@@ -54,9 +54,16 @@ def run_nuts(coordinates: Coordinates, **options: Any) -> tuple[np.ndarray, xr.D
         _shapes={"point": (size,)},
         _coords={},
     )
+
+
+def run_nuts(coordinates: Coordinates, **options: Any) -> tuple[np.ndarray, xr.Dataset]:
+    """Return the points, of shape (chain, draw, coordinate), and the sampler's statistics.
+
+    After Ctrl-C, chains are padded with NaN.
+    """
     try:
         with _by_chain_and_draw():
-            trace = nutpie.sample(model, save_warmup=False, **options)
+            trace = nutpie.sample(_as_nutpie_model(coordinates), save_warmup=False, **options)
     except ValueError as error:  # What Ctrl-C becomes while nutpie is collecting its draws.
         if isinstance(error.__context__, KeyboardInterrupt):
             raise error.__context__ from None

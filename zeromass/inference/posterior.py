@@ -1,18 +1,18 @@
 """Parameter draws as the likelihood's inputs, a block of rows at a time."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from zeromass.design.effects import Member
 from zeromass.design.matrices import as_dense
 from zeromass.design.rows import Rows
+from zeromass.latent.components import Component
+from zeromass.specification.predictor import Coefficients, linear_predictor, summands
 from zeromass.specification.specification import Specification
 from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
-from zeromass.zeros.small_counts import suited_to
 
 # From this many values on, a second's compilation is repaid even with nothing cached.
 _WORTH_COMPILING = 20_000_000
@@ -23,15 +23,6 @@ _EVENTS = {
     "joint": ("log_joint", "log_recorded_zero"),
     "survival": ("log_survival", "log_recorded_positive"),
 }
-
-
-def matrix_root(covariance: np.ndarray) -> np.ndarray:
-    """Return lower-triangular factors of a stack of covariances, which may be singular."""
-    sds = np.sqrt(np.einsum("...ii->...i", covariance))
-    if covariance.shape[-1] == 1:
-        return sds[..., None]
-    scale = np.maximum(sds[..., None] * sds[..., None, :], np.finfo(float).tiny)
-    return sds[..., None] * np.linalg.cholesky(covariance / scale + 1e-12 * np.eye(sds.shape[-1]))
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,6 @@ class Draws:
     spec: Specification
     values: dict[str, np.ndarray]
     compiled: bool = False
-    _loadings: dict[str, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, spec: Specification, posterior: xr.Dataset) -> "Draws":
@@ -65,9 +55,9 @@ class Draws:
     def thin(self, count: int) -> "Draws":
         """Return at most ``count`` evenly spaced draws."""
         return (
-            self
-            if count >= len(self)
-            else self.take(np.linspace(0, len(self) - 1, count).astype(int))
+            self.take(np.linspace(0, len(self) - 1, count).astype(int))
+            if count < len(self)
+            else self
         )
 
     def mean(self) -> "Draws":
@@ -86,67 +76,32 @@ class Draws:
         """Evaluate a quantity of the model's likelihood, or of another."""
         return (likelihood or self.spec.likelihood).evaluate(quantity, inputs, self.compiled)
 
-    def members(self, group: str) -> list[Member]:
-        """Return the columns that vary by a grouping."""
-        return [
-            m for block in self.spec.design.blocks if block.group == group for m in block.members
-        ]
+    def _vector(self, key: Coefficients) -> np.ndarray:
+        if isinstance(key, Component):
+            return key.draws(self.values, "effect")
+        return self.values.get(f"{key}_coef", np.empty((len(self), 0))) if key else np.ones((1, 1))
 
-    def loadings(self, group: str) -> np.ndarray:
-        """Return, by draw, the matrix that turns standard normals into one level's effects."""
-        if group not in self._loadings:
-            members = self.members(group)
-            correlation = np.tile(np.eye(len(members)), (len(self), 1, 1))
-            taken: dict[str, int] = {}
-            for block in (b for b in self.spec.design.blocks if b.group == group):
-                name, at = block.correlation_name, members.index(block.members[0])
-                for a, b in block.pairs.values():
-                    value = self.values[name][:, taken.get(name, 0)]
-                    correlation[:, at + a, at + b] = correlation[:, at + b, at + a] = value
-                    taken[name] = taken.get(name, 0) + 1
-            sds = np.transpose([self.values[f"{m.stem}_sd"][:, m.column] for m in members])
-            self._loadings[group] = sds[..., None] * matrix_root(correlation)
-        return self._loadings[group]
-
-    def reach(self, rows: Rows, group: str) -> dict[str, np.ndarray]:
-        """Return how each part moves with a level's standard normals, by (normal, draw, row)."""
-        loadings = self.loadings(group)
-        reach: dict[str, np.ndarray] = {}
-        for k, member in enumerate(self.members(group)):
-            column = rows.parts[member.part].varying[group][:, member.column]
-            reach[member.part] = reach.get(member.part, 0) + loadings[:, k].T[..., None] * column
-        return reach
+    def predictor(self, name: str, rows: Rows, without: Collection[str] = ()) -> np.ndarray:
+        """Return a part's linear predictor, as in ``inputs``."""
+        if self.spec.is_constant(name):
+            return self._vector(name)
+        if len(self) > _FEW_DRAWS:  # Filling in a sparse block's zeros then repays itself.
+            part = rows.parts[name]
+            rows = replace(rows, parts={name: replace(part, matrix=as_dense(part.matrix))})
+        parts = summands(self.spec, name, rows, without=without)
+        return np.ascontiguousarray(linear_predictor(parts, self._vector))
 
     def inputs(self, rows: Rows, without: Collection[str] = ()) -> dict[str, np.ndarray]:
         """Return the likelihood's inputs, as arrays that broadcast to (draw, row).
 
         Effects are those of known levels. New levels, absent groupings and the groupings in
-        ``without`` get none. ``state`` is the logit before the group's data.
+        ``without`` get none. A state's predictors are those before its group's data.
         """
-        family, design = self.spec.likelihood.family, self.spec.design
-        inputs = {name: np.array([[value]]) for name, value in family.fixed_parameters().items()}
-        inputs |= {slot.name: self.values[slot.name][:, None] for slot in family.extra_priors()}
-        for name, part in rows.parts.items():
-            coefficients = self.values.get(f"{name}_coef", np.empty((len(self), 0)))
-            # The mean always spans the rows, so that every result does.
-            constant = name != "mean" and design.parts[name].is_constant
-            # With many draws, filling in a sparse block's zeros repays itself.
-            matrix = as_dense(part.matrix) if len(self) > _FEW_DRAWS else part.matrix
-            inputs[name] = (
-                coefficients if constant else np.ascontiguousarray(coefficients @ matrix.T)
-            )
-            if part.offset is not None:
-                inputs[name] += part.offset
-        for member in (member for block in design.blocks for member in block.members):
-            part, effects = rows.parts[member.part], self.values[f"{member.stem}_effect"]
-            if member.label is None:
-                inputs[member.part] += effects @ part.smooths[member.group].T
-            elif member.group in rows.codes and member.group not in without:
-                codes = rows.codes[member.group]
-                known = codes < effects.shape[1]
-                if known.any():
-                    column = known * part.varying[member.group][:, member.column]
-                    inputs[member.part] += effects[:, codes * known, member.column] * column
+        inputs = {
+            name: self.values[name][:, None] if own.value is None else np.array([[own.value]])
+            for name, own in self.spec.likelihood.constants.items()
+        }
+        inputs |= {name: self.predictor(name, rows, without) for name in rows.parts}
         return inputs | {name: vector[None] for name, vector in rows.data.items()}
 
     def log_likelihood(self, inputs: Inputs, of: str = "y") -> np.ndarray:
@@ -155,7 +110,7 @@ class Draws:
         It is that of ``"y"``, of the ``"joint"`` outcomes that were fitted, or of ``"survival"``:
         the event of a value above y.
         """
-        likelihood = suited_to(self.spec.likelihood.by_row, inputs["y"])
+        likelihood = self.spec.likelihood.by_row.suited_to(inputs["y"])
         count = int(np.sum(inputs["y"] > 0))
         result, (positive, zero) = np.empty(inputs["mean"].shape), _EVENTS[of]
         for quantity, rows in ((positive, slice(count)), (zero, slice(count, None))):

@@ -1,7 +1,6 @@
 """Draw from a model's posterior."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,6 +9,7 @@ import xarray as xr
 from zeromass.compiler.target import Target
 from zeromass.inference.coordinates import Coordinates
 from zeromass.inference.diagnostics import Diagnostics, describe_missed_mode, diagnose
+from zeromass.inference.jax_nuts import run_numpyro
 from zeromass.inference.laplace import (
     Resampled,
     UntrustedError,
@@ -18,16 +18,19 @@ from zeromass.inference.laplace import (
 )
 from zeromass.inference.modes import Mode, covers, find_modes
 from zeromass.inference.nuts import run_nuts
-from zeromass.inference.settings import SamplerSettings
+from zeromass.inference.settings import SamplerSettings, check_room
 from zeromass.parallel import one_blas_thread
 from zeromass.specification.specification import Specification
 
 # Chains start in the bulk with the right scales, so they need little warm-up.
-_TUNE, _BRISK_TUNE = 250, 120
+_TUNE, _LONG_STEP_TUNE = 250, 120
+# NumPyro samples the PyMC model as it is, and must learn the scales.
+_NUMPYRO_TUNE = 500
 _ACCEPT, _GROUP_ACCEPT, _RETRY_ACCEPTS = 0.8, 0.87, (0.87, 0.95, 0.99)
 # A regular posterior does best with long steps, which halve the work. They are tried where that
 # work is large. Group effects are regular if they are many enough to determine their sd.
-_BRISK_ACCEPT, _BRISK_GROUP_ACCEPT, _BRISK_ROWS, _BRISK_LEVELS = 0.65, 0.7, 5000, 1000
+_LONG_STEP_ACCEPT, _LONG_STEP_GROUP_ACCEPT = 0.65, 0.7
+_MANY_ROWS, _MANY_LEVELS = 5000, 1000
 _LONGER, _MOST_THINNING, _MOST_STORED = 3, 9, 100_000_000
 
 
@@ -38,6 +41,7 @@ def sample(
     spec: Specification, settings: SamplerSettings
 ) -> tuple[dict[str, xr.Dataset], Diagnostics]:
     """Return the ``posterior`` and ``sample_stats`` groups, and their diagnostics."""
+    check_room(spec, settings.draws, settings.chains)
     began = time.perf_counter()
     target = Target.build(spec, settings.say)
     with one_blas_thread():
@@ -45,6 +49,7 @@ def sample(
         _check_estimates(spec, target.report(modes[0].coordinates.centre[None, None])[0])
         method = _laplace if settings.method == "laplace" else _nuts
         (posterior, statistics), diagnostics = method(spec, target, modes, settings)
+    statistics.attrs["settings"] = settings.to_json()
     posterior.attrs["sampling_time"] = seconds = time.perf_counter() - began
     settings.say(f"Finished in {seconds:.1f} s." if posterior.attrs["complete"] else "Interrupted.")
     return {"posterior": posterior, "sample_stats": statistics}, diagnostics
@@ -125,35 +130,24 @@ def _nuts(
     return (posterior, statistics), diagnostics
 
 
-def _sampler(target: Target, name: str) -> Callable[..., tuple[np.ndarray, xr.Dataset]]:
-    if name == "nutpie":
-        return run_nuts
-    from zeromass.inference.jax_nuts import run_numpyro  # JAX is an optional extra.
-
-    return partial(run_numpyro, target)
-
-
 def _first_accept(
     spec: Specification, coordinates: Coordinates, settings: SamplerSettings
 ) -> float:
     if "target_accept" in settings.options:
         return settings.options["target_accept"]
-    large = len(spec.rows) >= _BRISK_ROWS and settings.retry
-    if blocks := spec.design.blocks:
-        many = all(block.size >= _BRISK_LEVELS and len(block.members) == 1 for block in blocks)
-        return _BRISK_GROUP_ACCEPT if large and many else _GROUP_ACCEPT
+    large = len(spec.rows) >= _MANY_ROWS and settings.retry and settings.nuts_sampler == "nutpie"
+    if terms := spec.latent:
+        many = all(t.size >= _MANY_LEVELS and len(t.components) == len(t.blocks) for t in terms)
+        return _LONG_STEP_GROUP_ACCEPT if large and many else _GROUP_ACCEPT
     regular = large and departure_from_normal(coordinates, settings.options.get("cores")) < 1
-    return _BRISK_ACCEPT if regular else _ACCEPT
+    return _LONG_STEP_ACCEPT if regular else _ACCEPT
 
 
 def _check_estimates(spec: Specification, posterior: xr.Dataset) -> None:
     if not spec.is_discrete:
-        family = spec.likelihood.family
         # One chain that has collapsed is enough.
-        lowest = {
-            s.name: float(posterior[s.name].mean("draw").min()) for s in family.extra_priors()
-        }
-        family.check_estimates(spec.rows.y, lowest)
+        lowest = {k: float(posterior[k].mean("draw").min()) for k in spec.likelihood.estimated}
+        spec.likelihood.family.check_estimates(spec.rows.y, lowest)
 
 
 def _run(
@@ -165,8 +159,10 @@ def _run(
     attempt: int,
 ) -> _Run | None:
     """Sample once. Returns None if interrupted before the first draw."""
-    coordinates, tune = modes[0].coordinates, _TUNE if accept >= _ACCEPT else _BRISK_TUNE
-    points, statistics = _sampler(target, settings.nuts_sampler)(
+    coordinates, tune = modes[0].coordinates, _TUNE if accept >= _ACCEPT else _LONG_STEP_TUNE
+    on_jax = settings.nuts_sampler == "numpyro"
+    tune = _NUMPYRO_TUNE if on_jax else tune
+    points, statistics = (partial(run_numpyro, target) if on_jax else run_nuts)(
         coordinates,
         draws=settings.draws * thin,
         chains=settings.chains,
@@ -182,7 +178,7 @@ def _run(
     diverging = np.logical_or.reduceat(
         statistics["diverging"].to_numpy(), range(0, points.shape[1], thin), axis=1
     )
-    positions = coordinates.positions(points[:, ::thin])
+    positions = points[:, ::thin] if on_jax else coordinates.positions(points[:, ::thin])
     posterior, log_prior = target.report(positions)
     statistics = statistics.isel(draw=slice(None, None, thin)).assign_coords(draw=posterior["draw"])
     statistics = statistics.assign(

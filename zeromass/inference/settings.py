@@ -146,10 +146,9 @@ def check_limited(argument: str, given: Any, most: int, least: int = 1) -> None:
 def check_room(spec: Specification, draws: int, chains: int = 1) -> None:
     """Refuse more draws of a model's parameters than can be held."""
     size = sum(len(part.labels) for part in spec.design.parts.values())
-    size += sum(
-        (block.size + 1) * len(block.members) + len(block.pairs) for block in spec.design.blocks
-    )
-    size += len(spec.likelihood.family.extra_priors())
+    for term in spec.latent:
+        size += (term.size + 1) * len(term.components) + sum(len(b.pairs) for b in term.blocks)
+    size += len(spec.likelihood.estimated)
     total = int(draws) * int(chains)
     if total * size > _MOST_VALUES:
         raise ModelError(

@@ -21,13 +21,13 @@ _FEW_ZEROS, _MANY_ZEROS = -4.0, 1.0
 def other_starts(target: Target, mode: np.ndarray) -> Iterator[np.ndarray]:
     """Yield positions that explain the data in other ways than this mode does."""
     likelihood = target.layout.spec.likelihood
-    for coordinate in target.extra_coordinates:
+    for direction in (target.direction(p.name) for p in likelihood.extra if p.value is None):
         # Without a mechanism the zeros fix the number of events, and only the peaks near 1 remain.
         for value, lower, step in _EXTRA_STARTS[: None if likelihood.mechanisms else 1]:
             start = mode - lower * target.direction("mean")
-            start[coordinate] = value
+            start = np.where(direction != 0, target.start + value, start)
             yield from _dispersion_peaks(target, start, step)
-    if likelihood.family.fixed_parameters():
+    if any(parameter.value is not None for parameter in likelihood.extra):
         yield from _dispersion_peaks(target, mode, _FINE_STEP)
         if likelihood.mechanisms:
             yield from _dispersion_peaks(target, mode - _LOWER * target.direction("mean"), 0.5)
@@ -71,7 +71,7 @@ def _other_explanations(target: Target, mode: np.ndarray, part: str) -> Iterator
     level, slopes = target.direction(part), target.direction(part, intercepts=False) != 0
     # Overdispersion and group effects make zeros too, so they move the other way.
     spread = target.direction("dispersion") if "dispersion" in parts else np.zeros(len(mode))
-    spread[target.segments[:, 2].astype(int)] = 1
+    spread[target.components[:, 2].astype(int)] = 1
     for logit, change in ((_FEW_ZEROS, 1.0), (_MANY_ZEROS, -1.0)):
         mean = np.logaddexp(0, logit) * target.direction("mean")  # It keeps E[Y].
         yield target.start + logit * level + mean + change * spread

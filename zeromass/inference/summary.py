@@ -10,13 +10,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from zeromass.checks.averages import FEWEST_DRAWS, few_set_mean
 from zeromass.errors import FitWarning, check_probability, listing
 
 COLUMNS = ["mean", "sd", "lower", "upper", "median"]
 # Stated, since ArviZ takes its default from the user's settings.
 SAMPLE_DIMS = ["chain", "draw"]
+# Fewer draws can't show a tail.
+FEWEST_DRAWS = 100
 _PACKAGE = str(Path(__file__).parents[1])
+
+
+def mean_is_unstable(mean: np.ndarray, sd: np.ndarray, width: np.ndarray, count: int) -> np.ndarray:
+    """Say where the mean's Monte Carlo error is over a tenth of the bulk's size.
+
+    That size is the mean's own, or for a quantity of either sign a normal's sd with this
+    ``width`` of its 89% interval. An sd of up to 3 such sizes is ordinary for any ``count``.
+    """
+    limit = max(3.0, 0.1 * np.sqrt(count)) * np.maximum(np.abs(mean), width / 3.2)
+    return ~((sd <= limit) & np.isfinite(mean)) & (count >= FEWEST_DRAWS)
 
 
 def _ends(ordered: np.ndarray, prob: float) -> np.ndarray:
@@ -48,11 +59,11 @@ def summarise_draws(
         squares = np.vecdot(ordered, ordered)
         sd = np.sqrt(squares / (count - 1))
         if withhold and count >= FEWEST_DRAWS:
-            wild, rounding = few_set_mean(mean, sd, high - low, count), 1e-9 * np.abs(mean)
-            wild |= ((mean < low - rounding) | (mean > high + rounding)) & (not is_outcome)
+            unstable, rounding = mean_is_unstable(mean, sd, high - low, count), 1e-9 * np.abs(mean)
+            unstable |= ((mean < low - rounding) | (mean > high + rounding)) & (not is_outcome)
             largest = np.square(ordered.T[[0, -1]]).max(axis=0)
             one_sets_sd = _dominates(largest, squares, count) & (sd > rounding)
-            mean[wild], sd[wild | one_sets_sd] = np.nan, np.nan
+            mean[unstable], sd[unstable | one_sets_sd] = np.nan, np.nan
     return np.transpose([mean, sd, *ends, median])
 
 

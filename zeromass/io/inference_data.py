@@ -9,7 +9,7 @@ import xarray as xr
 from zeromass.checks.checking import replicates
 from zeromass.comparison.units import Units
 from zeromass.design.dtypes import beyond_exact
-from zeromass.design.effects import variable_name
+from zeromass.design.labels import variable_name
 from zeromass.inference.posterior import Draws
 from zeromass.prediction.prediction import check_size
 from zeromass.specification.pymc_model import draw_prior
@@ -28,15 +28,8 @@ def assemble(spec: Specification, groups: dict[str, xr.Dataset]) -> xr.DataTree:
         for name in spec.design.used
         if name != response
     }
-    observed = xr.Dataset(
-        {
-            variable_name(response): (
-                "row",
-                spec.rows.y.astype(np.int64 if spec.likelihood.family.discrete else float),
-            )
-        },
-        coords,
-    )
+    y = spec.rows.y.astype(np.int64 if spec.likelihood.family.discrete else float)
+    observed = xr.Dataset({variable_name(response): ("row", y)}, coords)
     data = {"observed_data": observed, "constant_data": xr.Dataset(columns, coords)}
     return xr.DataTree.from_dict(groups | data)
 

@@ -46,8 +46,8 @@ def _probe(spec: Specification, posterior: xr.Dataset) -> np.ndarray:
     draws = Draws.of(spec, posterior).take(slice(1))
     chosen = np.linspace(0, len(spec.rows) - 1, _PROBED_ROWS).astype(int)
     inputs = draws.inputs(spec.rows.take(chosen[np.argsort(-spec.rows.y[chosen], kind="stable")]))
-    state = np.broadcast_to(inputs.get("state", 0.0), inputs["mean"].shape)
-    return np.append(draws.log_likelihood(inputs), state)
+    states = [inputs[name] for name in spec.design.roles.state_parts] or [np.zeros(1)]
+    return np.ravel(np.broadcast_arrays(draws.log_likelihood(inputs), *states))
 
 
 def save(

@@ -1,1 +1,7 @@
-"""Latent terms: group effects and smooths."""
+"""Latent terms: normal effects in a linear predictor, with a file for each kind."""
+
+from zeromass.latent.base import LatentTerm
+from zeromass.latent.group_effects import GroupEffects
+from zeromass.latent.smooth import Smooth
+
+__all__ = ["GroupEffects", "LatentTerm", "Smooth"]

@@ -1,37 +1,32 @@
-"""Group effects and smooths as PyMC variables.
+"""The distribution of the latent terms, as PyMC variables.
 
-Every block's sds, correlations and effects share three flat vectors, and index arrays say
-how they combine. So the graph is the same for any number and shape of blocks.
+All their sds, correlations and effects share three flat vectors, and index arrays say how they
+combine. So the graph is the same for any number and shape of terms with independent effects.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from zeromass.design.effects import EffectBlock, Member, variable_name
 from zeromass.design.matrices import block_diag
+from zeromass.latent.base import LatentTerm
+from zeromass.latent.components import Component
 from zeromass.priors.distributions import HalfGeneralizedNormal, HalfNormal, Prior, create_together
-
-if TYPE_CHECKING:
-    from zeromass.specification.parameters import ParameterGraph
+from zeromass.priors.resolution import PriorSlot
+from zeromass.priors.variables import Variables
 
 _START_SD = 0.5
 
 
 @dataclass(frozen=True)
-class Segment:
-    """The standard normal variables of one member, and the free variable that scales them.
+class FreeSd:
+    """The free variable behind a component's sd: ``variable[index] ** power`` is in proportion."""
 
-    ``power`` is the power of that variable that is the sd.
-    """
-
-    size: int
-    is_smooth: bool
     variable: TensorVariable
     index: int
     power: float
@@ -44,96 +39,89 @@ def _standardised(prior: Prior, scale: float) -> Prior:
     return HalfGeneralizedNormal(prior.parameters["scale"] * scale, prior.parameters["power"])
 
 
-class EffectGraph:
-    """Adds the effects to the current PyMC model, non-centred.
+class LatentGraph:
+    """Adds the terms to the current PyMC model, non-centred.
 
     Attributes
     ----------
-    values
-        Every effect, in the data's units: each member's levels in turn.
-    first
-        Where each member begins in that vector.
+    z, values
+        The standard normals, which are the last free variable, and the effects in the data's units.
+    terms, spans, free_sds
+        For each component, its term, its place in those vectors, and what scales it.
     """
 
-    def __init__(self, graph: "ParameterGraph") -> None:
-        self._graph, self._data = graph, graph.data
-        self._blocks = graph.spec.design.blocks
-        self._members = [member for block in self._blocks for member in block.members]
-        sizes = [block.size for block in self._blocks for _ in block.members]
-        self.first = dict(zip(self._members, np.cumsum([0, *sizes]), strict=False))
-        self.size = sum(sizes)
-        self.segments: list[Segment] = []
-        loadings = self._loadings(self._standard_sds())
-        scores = pm.Normal("scores", self._data(np.zeros(self.size)), 1)
-        graph.starts[scores] = np.zeros(self.size), 1.0
-
-        # effect[member, level] = sum over others of loading[member, other] * score[other, level]
-        entries: list[tuple[Any, ...]] = [
-            (b, *pair) for b in self._blocks for pair in product(b.members, repeat=2)
-        ]
-        entry = np.repeat(np.arange(len(entries)), [block.size for block, _, _ in entries])
-        target, source = (
-            np.concatenate([self.first[item[k]] + np.arange(item[0].size) for item in entries])
-            for k in (1, 2)
+    def __init__(
+        self, terms: Sequence[LatentTerm], priors: Mapping[str, PriorSlot], variables: Variables
+    ) -> None:
+        self._priors, self._variables, self._data = priors, variables, variables.data
+        self._blocks = [block for term in terms for block in term.blocks]
+        self.terms = {component: term for term in terms for component in term.components}
+        ends = np.cumsum([0, *(term.size for term in self.terms.values())]).tolist()
+        self.spans, self.size = (
+            dict(zip(self.terms, map(range, ends, ends[1:]), strict=True)),
+            ends[-1],
         )
-        if len(entries) == len(self._members):
-            self.values = loadings[self._data(entry)] * scores
+        self.free_sds: dict[Component, FreeSd] = {}
+        loadings = self._loadings(self._standard_sds())
+        own = [priors[slot.name] for term in terms for slot in term.parameter_priors()]
+        parameters = {slot.name: variables.scalar(slot) for slot in own}
+        self.z = z = pm.Normal("standard_effects", self._data(np.zeros(self.size)), 1)
+        variables.starts[z] = np.zeros(self.size), 1.0
+        for component, span in self.spans.items():
+            independent = self.z[span.start : span.stop]
+            correlated = self.terms[component].correlate(independent, parameters)
+            z = z if correlated is independent else z[span.start : span.stop].set(correlated)
+
+        # effect[component, level] = sum over others of loading[component, other] * z[other, level]
+        pairs = [pair for block in self._blocks for pair in product(block.components, repeat=2)]
+        entry = np.repeat(np.arange(len(pairs)), [len(self.spans[a]) for a, _ in pairs])
+        target, source = (np.concatenate([self.spans[pair[k]] for pair in pairs]) for k in (0, 1))
+        if len(pairs) == len(self.terms):
+            self.values = loadings[self._data(entry)] * z
         else:
-            products = loadings[self._data(entry)] * scores[self._data(source)]
-            self.values = pt.zeros_like(scores)[self._data(target)].inc(products)
-        self._report(loadings)
+            products = loadings[self._data(entry)] * z[self._data(source)]
+            self.values = pt.zeros_like(z)[self._data(target)].inc(products)
+        self._report(terms, loadings, parameters)
 
     def _standard_sds(self) -> TensorVariable:
-        """Return each member's sd, for its standardised column."""
-        graph, spec = self._graph, self._graph.spec
-        slots = [spec.sd_slot(member) for member in self._members]
+        """Return each component's sd, for its standardised column."""
+        slots = [component.sd_slot(self._priors) for component in self.terms]
         given = np.array([slot.given for slot in slots])
-        scales = np.concatenate([np.diag(spec.effect_scaling(block)) for block in self._blocks])
+        scales = np.concatenate([np.diag(block.scaling(self._priors)) for block in self._blocks])
         free = []
         if not given.all():
             pairs = zip(slots, scales, strict=True)
             defaults = [_standardised(slot.prior, scale) for slot, scale in pairs if not slot.given]
             shared = create_together("standardised_sd", defaults, self._data)
-            graph.starts[shared] = np.full((~given).sum(), _START_SD), 1.0
+            self._variables.starts[shared] = np.full((~given).sum(), _START_SD), 1.0
             free.append(shared)
-        owners = [block for block in self._blocks for _ in block.members]
-        for k, (slot, block) in enumerate(zip(slots, owners, strict=True)):
+        for k, (slot, component) in enumerate(zip(slots, self.terms, strict=True)):
             if not slot.given:
-                self.segments.append(
-                    Segment(block.size, block.is_smooth, shared, (~given[:k]).sum(), 1)
-                )
+                self.free_sds[component] = FreeSd(shared, (~given[:k]).sum(), 1)
                 continue
-            power = 0.5 if slot.variable.endswith("_var") else 1.0
+            power = 0.5 if slot.variable == component.variable("var") else 1.0
             start = (_START_SD / scales[k]) ** (1 / power)
-            variable = graph.scalar(slot, start, start)
-            self.segments.append(Segment(block.size, block.is_smooth, variable, 0, power))
+            variable = self._variables.scalar(slot, start, start)
+            self.free_sds[component] = FreeSd(variable, 0, power)
             free.append((variable**power * self._data(scales[k]))[None])
-        joined = pt.concatenate(free)
-        return (
-            joined[self._data(np.argsort(np.argsort(given, kind="stable")))]
-            if given.any()
-            else joined
-        )
+        joined, order = pt.concatenate(free), np.argsort(np.argsort(given, kind="stable"))
+        return joined[self._data(order)] if given.any() else joined
 
     def _loadings(self, sds: TensorVariable) -> TensorVariable:
-        """Return each block's matrix from scores to raw effects, by rows, end to end."""
-        spec, widths = self._graph.spec, [len(block.members) for block in self._blocks]
-        to_raw = [np.linalg.inv(spec.effect_scaling(block)) for block in self._blocks]
+        """Return each block's matrix from standard normals to raw effects, by rows, end to end."""
+        widths = [len(block.components) for block in self._blocks]
+        to_raw = [np.linalg.inv(block.scaling(self._priors)) for block in self._blocks]
         if max(widths) == 1:
             return self._data(np.ravel(to_raw)) * sds
         # LKJ by its vine: partial correlations are independent Betas on (-1, 1), and give the
         # Cholesky factor as L[i, j] = r[i, j] * prod(sqrt(1 - r[i, l]^2) for l < j).
         cells = [(b, i, j) for b, k in enumerate(widths) for i in range(k) for j in range(k)]
         below = [cell for cell in cells if cell[2] < cell[1]]
-        shapes = np.array(
-            [
-                spec.priors[self._blocks[b].correlation_name].prior.parameters["eta"]
-                + (widths[b] - 2 - j) / 2
-                for b, _, j in below
-            ]
-        )
+        lkj = [self._priors[self._blocks[b].correlation_name].prior for b, _, _ in below]
+        shapes = np.array([(widths[b] - 2 - j) / 2 for b, _, j in below])
+        shapes += [prior.parameters["eta"] for prior in lkj]
         halves = pm.Beta("partial_correlations", self._data(shapes), self._data(shapes))
-        self._graph.starts[halves] = np.full(len(below), 0.5), 1.0
+        self._variables.starts[halves] = np.full(len(below), 0.5), 1.0
         partial = 2 * halves - 1
         own = np.array([[cell == other for other in below] for cell in cells], float)
         before = np.array([[c[:2] == o[:2] and o[2] < c[2] for o in below] for c in cells], float)
@@ -144,37 +132,24 @@ class EffectGraph:
         mixing = block_diag(*(np.kron(matrix, np.eye(len(matrix))) for matrix in to_raw))
         return self._data(mixing) @ (sds[self._data(row)] * factors)
 
-    def _report(self, loadings: TensorVariable) -> None:
-        graph, design, at = self._graph, self._graph.spec.design, 0
-        sds: dict[Member, TensorVariable] = {}
+    def _report(
+        self, terms: Sequence[LatentTerm], loadings: TensorVariable, parameters: Mapping
+    ) -> None:
+        sds, at = dict[Component, TensorVariable](), 0
         correlations: dict[str, dict[str, TensorVariable]] = {}
         for block in self._blocks:
-            width = len(block.members)
+            width = len(block.components)
             rows = [loadings[at + k * width : at + (k + 1) * width] for k in range(width)]
             at += width * width
             spreads = [pt.sqrt(pt.sqr(row).sum()) for row in rows]
-            sds |= dict(zip(block.members, spreads, strict=True))
+            sds |= dict(zip(block.components, spreads, strict=True))
             for label, (a, b) in block.pairs.items():
                 value = (rows[a] * rows[b]).sum() / (spreads[a] * spreads[b])
                 correlations.setdefault(block.correlation_name, {})[label] = value
-        by_stem: dict[str, list[tuple[Member, EffectBlock]]] = {}
-        for block in self._blocks:
-            for member in block.members:
-                by_stem.setdefault(member.stem, []).append((member, block))
-        for stem, owned in by_stem.items():
-            members, block = sorted((m for m, _ in owned), key=lambda m: m.column), owned[0][1]
-            effects = [self.values[self.first[member] :][: block.size] for member in members]
-            if block.is_smooth:
-                graph.coords[f"{stem}_basis"] = list(range(block.size))
-                graph.reported[f"{stem}_sd"] = sds[members[0]], ()
-                graph.reported[f"{stem}_effect"] = effects[0], (f"{stem}_basis",)
-                continue
-            level, term = variable_name(block.group), f"{stem}_term"
-            level += "_" * (level in graph.reported)  # A grouping may be called p or shape.
-            graph.coords[level] = design.groupings[block.group].labels.tolist()
-            graph.coords[term] = [member.label for member in members]
-            graph.reported[f"{stem}_sd"] = pt.stack([sds[member] for member in members]), (term,)
-            graph.reported[f"{stem}_effect"] = pt.stack(effects, axis=1), (level, term)
+        effects = {key: self.values[span.start : span.stop] for key, span in self.spans.items()}
+        for term in terms:
+            term.report(self._variables, sds, effects)
+        for name, value in parameters.items():
+            self._variables.report(name, value)
         for name, pairs in correlations.items():
-            graph.coords[f"{name}_pair"] = list(pairs)
-            graph.reported[name] = pt.stack(list(pairs.values())), (f"{name}_pair",)
+            self._variables.report(name, pt.stack([*pairs.values()]), **{f"{name}_pair": pairs})

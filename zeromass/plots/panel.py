@@ -1,6 +1,6 @@
-"""The check panel."""
+"""The panel of a ``zm.Check``."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,11 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from zeromass.checks.statistics import HISTOGRAM, Statistic
 from zeromass.plots.style import DATA, FAILED, MODEL, panels, text
-
-if TYPE_CHECKING:
-    from zeromass.checks.result import Check
 
 _TITLES = {
     "zeros": "Number of zeros",
@@ -30,11 +26,11 @@ _TITLES = {
 }
 
 
-def _colours(check: "Check", names: list[str]) -> list[str]:
+def _colours(check: Any, names: list[str]) -> list[str]:
     return [FAILED if name in check.failed else DATA for name in names]
 
 
-def _histogram(axes: Axes, check: "Check", statistic: Statistic) -> None:
+def _histogram(axes: Axes, check: Any, statistic: Any) -> None:
     name = str(statistic)
     values, row = check.replicates[name].to_numpy(), check.table.loc[name]
     values = values[np.isfinite(values)]
@@ -56,7 +52,7 @@ def _histogram(axes: Axes, check: "Check", statistic: Statistic) -> None:
     axes.spines["left"].set_visible(False)
 
 
-def _intervals(axes: Axes, check: "Check", statistics: list[Statistic], labelled: bool) -> None:
+def _intervals(axes: Axes, check: Any, statistics: list[Any], labelled: bool) -> None:
     rows = check.table.loc[[str(statistic) for statistic in statistics]]
     place = np.arange(len(rows))
     axes.hlines(place, rows["lower"], rows["upper"], color=MODEL, linewidth=6)
@@ -68,8 +64,8 @@ def _intervals(axes: Axes, check: "Check", statistics: list[Statistic], labelled
         axes.set_ylabel(text(statistics[0].column))
 
 
-def _zeros_in_a_group(axes: Axes, check: "Check") -> None:
-    statistics = [statistic for statistic in check.statistics if statistic.kind == HISTOGRAM]
+def _zeros_in_a_group(axes: Axes, check: Any) -> None:
+    statistics = [s for s in check.statistics if s.column is None and s.cell is not None]
     rows = check.table.loc[[str(statistic) for statistic in statistics]]
     place, labels = np.arange(len(rows)), [str(s.cell).replace(" to ", "–") for s in statistics]
     axes.bar(place, rows["upper"] - rows["lower"], 0.5, rows["lower"], color=MODEL)
@@ -83,7 +79,7 @@ def _zeros_in_a_group(axes: Axes, check: "Check") -> None:
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
 
 
-def _finish(figure: Figure | SubFigure, check: "Check") -> None:
+def _finish(figure: Figure | SubFigure, check: Any) -> None:
     keys = [
         Patch(color=MODEL, label=f"Replicates (any intervals are {check.prob:.0%})"),
         Line2D([], [], color=DATA, marker="o", label="Data"),
@@ -93,7 +89,7 @@ def _finish(figure: Figure | SubFigure, check: "Check") -> None:
     figure.suptitle(text(check.subject.heading), wrap=True)
 
 
-def plot_group_zeros(check: "Check") -> Figure:
+def plot_group_zeros(check: Any) -> Figure:
     """Draw how many groups have each number of zeros."""
     figure, (axes,) = panels()
     _zeros_in_a_group(axes, check)
@@ -101,11 +97,11 @@ def plot_group_zeros(check: "Check") -> Figure:
     return figure
 
 
-def plot_check(check: "Check", figure: Figure | SubFigure | None) -> Figure | SubFigure:
+def plot_check(check: Any, figure: Figure | SubFigure | None) -> Figure | SubFigure:
     """Draw a histogram for each pooled statistic, and intervals for each column's cells."""
     single = [s for s in check.statistics if s.cell is None]
     count = len(single) + (check.subject.group is not None)
-    by: dict[str, dict[str, list[Statistic]]] = {}
+    by: dict[str, dict[str, list[Any]]] = {}
     for statistic in check.statistics:
         if statistic.column is not None:
             by.setdefault(statistic.column, {}).setdefault(statistic.kind, []).append(statistic)

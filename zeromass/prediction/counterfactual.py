@@ -59,8 +59,9 @@ class Counterfactual:
         """Return what shares a term with the column, and so decides how it moves a row."""
         spec, available = self.spec, set(self.spec.frame.columns)
         names, codes = set[str](), []
-        for part in spec.design.parts.values():  # A smooth's straight line is among its terms.
-            terms = [(term, None) for term in part.fixed.products]
+        for name, part in spec.design.parts.items():
+            calls = (call.expressions for call in spec.design.roles.formulas[name].calls)
+            terms = [(term, None) for term in (*part.fixed.products, *calls)]
             terms += [((offset.vector.expression,), None) for offset in part.offsets]
             varying = [(t, v.term.group) for v in part.varying for t in v.encoding.products]
             for term, group in (*terms, *varying):
@@ -100,7 +101,7 @@ class Counterfactual:
             moved = self.rows(np.tile(among[typical], len(some)), repeated)
 
             def of_block(block: slice) -> np.ndarray:
-                kinds, member = np.unique(kind[block], return_inverse=True)
+                kinds, local = np.unique(kind[block], return_inverse=True)
                 inputs, sums = draws.inputs(start.take(block)), []
                 first, before = draws.evaluate(_two_parts, inputs), draws.inputs(origin.take(kinds))
                 for number in range(len(some)):
@@ -108,9 +109,8 @@ class Counterfactual:
                     shifted = dict(inputs)
                     for name in inputs:
                         if (shift := after[name] - before[name]).any():
-                            shifted[name] = inputs[name] + (
-                                shift[:, member] if kinds[1:].size else shift
-                            )
+                            spread = shift[:, local] if len(kinds) > 1 else shift
+                            shifted[name] = inputs[name] + spread
                     parts = draws.evaluate(_two_parts, shifted)
                     sums.append([one @ shares[block] for one in quantities(first, parts)])
                 return np.array(sums)

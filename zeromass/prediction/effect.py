@@ -13,7 +13,7 @@ from zeromass.errors import ModelError, check_probability, choices
 from zeromass.inference.posterior import Draws
 from zeromass.inference.summary import explain_withheld, summarise
 from zeromass.prediction.counterfactual import Counterfactual, Parts
-from zeromass.prediction.prediction import why_wild
+from zeromass.prediction.prediction import heavy_tail_causes
 from zeromass.prediction.slopes import slope_ends
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Effect:
     def _summarise(self, by_draw: np.ndarray, index: pd.Index) -> pd.DataFrame:
         values, spec = by_draw.reshape(len(index), -1).T, self._draws.spec
         table = summarise([(slice(None), values)], index, self.prob, withhold=True)
-        explain_withheld(table, why_wild(spec, spec.rows))
+        explain_withheld(table, heavy_tail_causes(spec, spec.rows))
         return table
 
     @cached_property

@@ -8,7 +8,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from zeromass.inference.posterior import Draws, matrix_root
+from zeromass.design.matrices import matrix_root
+from zeromass.inference.posterior import Draws
 from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
 
 _RADIUS = 5.5
@@ -25,44 +26,38 @@ def _square(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
 
 
 def population_average(
-    draws: Draws, quantity: str, inputs: Inputs, reaches: list[dict[str, np.ndarray]]
+    draws: Draws, quantity: str, inputs: Inputs, loadings: list[Inputs]
 ) -> np.ndarray:
-    """Return a quantity of the mixture over effects. ``reaches`` are from ``Draws.reach``."""
+    """Return a quantity of the mixture over effects. ``loadings`` are by grouping."""
 
     def average(raw: Quantity, growth: int = 0) -> np.ndarray:
-        return _expectation(draws, raw, growth, dict(inputs), reaches)
+        return _expectation(draws, raw, growth, dict(inputs), loadings)
 
     if quantity.startswith("prob_"):
         return np.minimum(average(quantity, int(quantity == "prob_positive")), 1)
     share = average("prob_positive", 1) if quantity.endswith("_if_positive") else 1
     mean = average("mean", 1) / share
-    return (
-        mean
-        if quantity.startswith("mean")
-        else np.maximum(average(_square, 2) / share - mean**2, 0)
-    )
+    if quantity.startswith("mean"):
+        return mean
+    return np.maximum(average(_square, 2) / share - mean**2, 0)
 
 
 def _expectation(
-    draws: Draws,
-    quantity: Quantity,
-    growth: int,
-    inputs: dict,
-    reaches: list[dict[str, np.ndarray]],
+    draws: Draws, quantity: Quantity, growth: int, inputs: dict, loadings: list[Inputs]
 ) -> np.ndarray:
     """Integrate a quantity that grows no faster than exp(growth * predictor), in any part.
 
     With a growth of 0 the error is absolute, and otherwise relative.
     """
     read = draws.spec.likelihood.reads(quantity, tuple(inputs))
-    parts = [name for name in read if any(name in reach for reach in reaches)]
+    parts = [name for name in read if any(name in own for own in loadings)]
     if not parts:
         return draws.evaluate(quantity, inputs)
     covariance = np.zeros((*inputs["mean"].shape, len(parts), len(parts)))
-    for reach in reaches:
+    for own in loadings:
         for a, b in np.ndindex(len(parts), len(parts)):
-            if parts[a] in reach and parts[b] in reach:
-                covariance[..., a, b] += (reach[parts[a]] * reach[parts[b]]).sum(axis=0)
+            if parts[a] in own and parts[b] in own:
+                covariance[..., a, b] += (own[parts[a]] * own[parts[b]]).sum(axis=0)
     factor: np.ndarray | float = 1.0
     if parts[0] == "mean" and quantity == "mean" and _is_proportional(draws, inputs):
         # E[exp(u) g(v)] = exp(var(u) / 2) E[g(v + cov(u, v))], which saves a dimension.
@@ -77,8 +72,8 @@ def _expectation(
     result = np.zeros(inputs["mean"].shape)
     for kind in np.unique(classes):
         some = classes == kind
-        own = {name: value if len(value) == 1 else value[some] for name, value in inputs.items()}
-        result[some] = _integrate(draws.take(some), quantity, growth, own, parts, root[some])
+        chosen = {name: value if len(value) == 1 else value[some] for name, value in inputs.items()}
+        result[some] = _integrate(draws.take(some), quantity, growth, chosen, parts, root[some])
     return factor * result
 
 
@@ -127,8 +122,8 @@ def _peaks(growth: int, parts: list[str], root: np.ndarray) -> np.ndarray:
     slopes = np.array([(0 if name == "mean" else -min(growth, 1), growth) for name in parts])
     moves = slopes.T[:, None, None, :, None] * root
     low, high = moves.min(axis=0).sum(axis=2), moves.max(axis=0).sum(axis=2)
-    reach = np.array([-low, high]).max(axis=(1, 2)) - _SPARE_RADIUS
-    return np.clip(reach, 0, _LARGEST_TILT) * [[-1], [1]]
+    extent = np.array([-low, high]).max(axis=(1, 2)) - _SPARE_RADIUS
+    return np.clip(extent, 0, _LARGEST_TILT) * [[-1], [1]]
 
 
 def _grid(steps: np.ndarray, peaks: np.ndarray, shift: float) -> tuple[np.ndarray, np.ndarray]:

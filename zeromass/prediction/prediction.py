@@ -12,7 +12,7 @@ import xarray as xr
 
 from zeromass.design.frames import require_columns
 from zeromass.design.new_rows import as_new_rows
-from zeromass.design.rows import Rows, blocks
+from zeromass.design.rows import BLOCK_VALUES, Rows, blocks, whole_groups
 from zeromass.errors import ModelError, check_choice, check_probability, in_words
 from zeromass.inference.posterior import Draws
 from zeromass.inference.settings import as_seed
@@ -44,13 +44,12 @@ def check_size(n_draws: int, n_rows: int, remedy: str) -> None:
         )
 
 
-def why_wild(spec: Specification, rows: Rows) -> str:
+def heavy_tail_causes(spec: Specification, rows: Rows) -> str:
     """Return the likely causes of a heavy tail in these rows' predictions, with their remedies."""
     unseen = [
-        f"the {len(grouping):,} groups of {name!r}"
-        for name, grouping in spec.design.groupings.items()
-        if any(block.group == name for block in spec.design.blocks)
-        and (name not in rows.codes or np.any(rows.codes[name] >= len(grouping)))
+        f"the {term.size:,} groups of {name!r}"
+        for name, term in spec.group_effects.items()
+        if name not in rows.codes or np.any(rows.codes[name] >= term.size)
     ]
     beyond = "a predictor lies far from the rows that inform it, as where all of them are zero"
     if not unseen:
@@ -96,11 +95,15 @@ class Prediction:
         """Return positions in the frame, with what is computed of their rows."""
         stream = Predictive(self.draws.sized_for(len(self.rows)), self.seed).streams(self.rows)
 
-        def predict(block: slice) -> tuple[np.ndarray, np.ndarray]:
+        def predict(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             rows = self.rows.take(block)
-            return rows.position, compute(stream(block.start), rows)
+            return rows.position, compute(stream(block[0]), rows)
 
-        return in_threads(predict, blocks(len(self.rows), len(self.draws)), label)
+        process, every = self.draws.spec.likelihood.process, np.arange(len(self.rows))
+        cuts = [every[block] for block in blocks(len(every), len(self.draws))]
+        if process and process.time and process.group in self.rows.codes:
+            cuts = whole_groups(self.rows.codes[process.group], BLOCK_VALUES // len(self.draws))
+        return in_threads(predict, cuts, label)
 
     def _values(self, source: Predictive, rows: Rows) -> np.ndarray:
         return source.simulate(rows) if self.what == "y" else source.evaluate(self.what, rows)
@@ -121,7 +124,7 @@ class Prediction:
         certain = summarise_draws(np.full((2, 1), _WITHOUT_EXPOSURE[self.what]), prob)
         pieces = self._blocks(partial(self._summary, prob=prob), "Predicting" * progress)
         table = as_table(chain([(self.unexposed, certain)], pieces), self.index)
-        explain_withheld(table, why_wild(self.draws.spec, self.rows))
+        explain_withheld(table, heavy_tail_causes(self.draws.spec, self.rows))
         return table
 
     def array(self, chains: xr.DataArray, draws: xr.DataArray) -> xr.DataArray:

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 from scipy import special
 
-from zeromass.design.rows import Rows, blocks, number_distinct, summing
+from zeromass.design.rows import Rows
 from zeromass.inference.posterior import Draws
 from zeromass.prediction.population import population_average
+from zeromass.prediction.states import States
+from zeromass.zeros.outcome import Inputs
 
-# A logit that gives probabilities of exactly 0 and 1, without the NaN that infinity would.
-_CERTAIN = 800.0
+# Evidence that settles a state, whatever its prior logit.
+_DECISIVE = 1e9
 
 
 def as_new_groups(draws: Draws, rows: Rows) -> Rows:
@@ -24,12 +26,12 @@ def as_new_groups(draws: Draws, rows: Rows) -> Rows:
 
 @dataclass
 class Predictive:
-    """Evaluates and simulates rows.
+    """Evaluates and simulates rows. Under a process with times, a group's must come together.
 
     Attributes
     ----------
     in_pieces
-        Whether one group's rows may come in several calls, which must then share its draws.
+        Whether one level's rows may come in several calls, which must then share its draws.
     """
 
     draws: Draws
@@ -37,14 +39,15 @@ class Predictive:
     in_pieces: bool = True
 
     def __post_init__(self) -> None:
-        self.rng = np.random.default_rng(self.seed)
-        self._spec = self.draws.spec
+        self.rng, self._spec = np.random.default_rng(self.seed), self.draws.spec
+        self._process = self._spec.likelihood.process
+        self._states = self._process and States(self.draws, self._process)
+        self._numbers = {name: k for k, name in enumerate(self._spec.design.groupings)}
 
     def streams(self, rows: Rows) -> Callable[[int], "Predictive"]:
         """Return copies by number, with random numbers of their own, for blocks of these rows."""
-        state = self._spec.likelihood.state
-        if state is not None and state.group in rows.codes:
-            _ = self.state_logits  # Once for all of them.
+        if self._process and self._states and self._process.group in rows.codes:
+            _ = self._states.logits  # Once for all of them.
 
         def stream(number: int) -> Predictive:
             own = copy(self)
@@ -53,68 +56,56 @@ class Predictive:
 
         return stream
 
-    @cached_property
-    def state_logits(self) -> np.ndarray:
-        """The logit that each known group is structurally zero given its data, by (draw, group)."""
-        rows, likelihood = self._spec.rows, self._spec.likelihood
-        assert likelihood.state is not None
-        codes = rows.codes[likelihood.state.group]
-        logits = np.full((len(self.draws), codes.max() + 1), -_CERTAIN)
-        silent = rows.take((np.bincount(codes, rows.y > 0) == 0)[codes])
-        codes = silent.codes[likelihood.state.group]
-        logits[:, codes], opens = 0, np.zeros(len(silent))
-        opens[number_distinct([codes], len(silent))[1]] = 1
-        for block in blocks(len(silent), len(self.draws)):
-            inputs = self.draws.inputs(silent.take(block))
-            evidence = -silent.repeats[block] * self.draws.log_likelihood(inputs)
-            groups, member = np.unique(codes[block], return_inverse=True)
-            logits[:, groups] += (evidence + opens[block] * inputs["state"]) @ summing(member)
-        return np.minimum(logits, _CERTAIN, out=logits)
-
-    def _normals(self, rows: Rows, group: str, stream: int, count: int) -> np.ndarray:
+    def _normals(self, key: tuple[int, int], codes: np.ndarray, count: int) -> np.ndarray:
         """Return standard normals by (normal, draw, row), shared by the rows of each level."""
-        if group not in rows.codes:
-            return self.rng.standard_normal((count, len(self.draws), len(rows)))
-        levels, member = np.unique(rows.codes[group], return_inverse=True)
+        levels, level = np.unique(codes, return_inverse=True)
         if not self.in_pieces:
-            return self.rng.standard_normal((count, len(self.draws), len(levels)))[..., member]
-        key = [*np.ravel(self.seed), stream, list(self._spec.design.groupings).index(group)]
-        generators = (np.random.default_rng([*key, level]) for level in levels)
+            return self.rng.standard_normal((count, len(self.draws), len(levels)))[..., level]
+        generators = (np.random.default_rng([*np.ravel(self.seed), *key, k]) for k in levels)
         by_level = [rng.standard_normal((count, len(self.draws))) for rng in generators]
-        return np.stack(by_level, axis=-1)[..., member]
+        return np.stack(by_level, axis=-1)[..., level]
 
     def _inputs(self, rows: Rows, draw_absent: bool) -> dict[str, np.ndarray]:
-        inputs, state = self.draws.inputs(rows), self._spec.likelihood.state
-        for group, grouping in self._spec.design.groupings.items():
-            new = rows.codes[group] >= len(grouping) if group in rows.codes else draw_absent
-            if np.any(new) and (members := self.draws.members(group)):
-                normals = new * self._normals(rows, group, 1, len(members))
-                for part, reach in self.draws.reach(rows, group).items():
-                    inputs[part] += (reach * normals).sum(axis=0)
-        if state is not None and state.group in rows.codes:
-            codes = rows.codes[state.group]
-            known = codes < len(self._spec.design.groupings[state.group])
-            if known.any():
-                inputs["state"] = np.where(
-                    known, self.state_logits[:, codes * known], inputs["state"]
-                )
+        inputs, values = self.draws.inputs(rows), self.draws.values
+        for number, term in enumerate(self._spec.latent, len(self._numbers)):
+            key, groups = (
+                (1, self._numbers.get(term.name, number)),
+                self._spec.group_effects.get(term.name),
+            )
+            effects = term.new_effects(values, rows, partial(self._normals, key))
+            if draw_absent and groups and term.name not in rows.codes:
+                shape = len(term.components), len(self.draws), len(rows)
+                effects = groups.effects(values, rows, self.rng.standard_normal(shape))
+            for part, effect in effects.items():
+                inputs[part] += effect
         return inputs
 
     def evaluate(self, quantity: str, rows: Rows) -> np.ndarray:
         """Return a moment or probability by (draw, row), averaged over any absent grouping."""
-        inputs = self._inputs(rows, draw_absent=False)
-        absent = [
-            g for g in self._spec.design.groupings if g not in rows.codes and self.draws.members(g)
-        ]
+        inputs, states = self._inputs(rows, draw_absent=False), self._states
+        if states:
+            inputs["evidence"] = states.row_logits(rows, inputs) - states.prior_logits(inputs)
+        absent = [term for name, term in self._spec.group_effects.items() if name not in rows.codes]
         if not absent:
             return self.draws.evaluate(quantity, inputs)
-        reaches = [self.draws.reach(rows, group) for group in absent]
-        return population_average(self.draws, quantity, inputs, reaches)
+        loadings: list[Inputs] = [term.loadings(self.draws.values, rows) for term in absent]
+        return population_average(self.draws, quantity, inputs, loadings)
 
     def simulate(self, rows: Rows) -> np.ndarray:
         """Return one new y for each (draw, row). Without its column, each row is its own group."""
-        inputs, state = self._inputs(rows, draw_absent=True), self._spec.likelihood.state
-        if state is not None:
-            chance = special.ndtr(self._normals(rows, state.group, 2, 1)[0])
-            inputs["state"] = np.where(chance < special.expit(inputs["state"]), _CERTAIN, -_CERTAIN)
+        inputs, process, states = self._inputs(rows, draw_absent=True), self._process, self._states
+        if process and states:
+            codes, shape = rows.codes.get(process.group), (len(self.draws), len(rows))
+            if codes is not None and process.time is not None:
+                paths, evidence, period = states.paths(rows, inputs)
+                incapable = paths.draw(evidence, self.rng.random(evidence.shape))[:, period]
+            else:
+                key = 2, self._numbers[process.group]
+                z = (
+                    self.rng.standard_normal(shape)
+                    if codes is None
+                    else self._normals(key, codes, 1)[0]
+                )
+                incapable = special.ndtr(z) < special.expit(states.row_logits(rows, inputs))
+            inputs["evidence"] = np.where(incapable, _DECISIVE, -_DECISIVE)
         return self._spec.likelihood.draw(self.rng, inputs, self.draws.compiled)

@@ -56,7 +56,7 @@ def _predictors(
 def _rounding(draws: Draws) -> float:
     """Return a bound on a predictor's rounding error, which is large where raw powers cancel."""
     parts = {f"{name}_coef": part for name, part in draws.spec.design.parts.items() if part.labels}
-    sums = (np.abs(draws.values[name]) @ part.scaling.reaches for name, part in parts.items())
+    sums = (np.abs(draws.values[name]) @ part.scaling.max_abs for name, part in parts.items())
     return 1e-14 * (100 + sum(map(np.max, sums)))
 
 

@@ -20,6 +20,7 @@ from zeromass.priors.resolution import PriorSlot
 WIDTH = 2.5
 # From this many groups on, the likelihood alone keeps the draws of their sd out of its far tail.
 MANY_GROUPS = 50
+CORRELATION = LKJ(2)
 
 
 def coefficient_priors(
@@ -43,7 +44,8 @@ def coefficient_priors(
 
 def constant_dispersion_prior(name: str, coefficient: PriorSlot) -> PriorSlot:
     """Restate the prior of a dispersion's lone intercept on phi, shape or sigma."""
-    natural = replace(coefficient, variable=name, label=None, prior=LogNormal(0, WIDTH))
+    lognormal = LogNormal(**coefficient.prior.parameters)
+    natural = replace(coefficient, variable=name, label=None, prior=lognormal)
     return replace(natural, bounds=POSITIVE, alternative=coefficient)
 
 
@@ -57,15 +59,6 @@ def log_mean_sd_limit(n_groups: int, spread: float) -> float:
     return max(n_groups ** (1 / 3), 2 * spread)
 
 
-def sd_prior(
-    stem: str, label: str | None, scale: float, note: str, limit: float | None = None
-) -> PriorSlot:
+def sd_prior(scale: float, limit: float | None) -> Prior:
     """Return the prior of an sd, for a column of this scale. ``limit`` gives it a light tail."""
-    prior: Prior = HalfGeneralizedNormal(limit / scale) if limit else HalfNormal(WIDTH / scale)
-    slot = PriorSlot(f"{stem}_sd", label, prior, note, POSITIVE)
-    return replace(slot, alternative=replace(slot, variable=f"{stem}_var"))
-
-
-def correlation_prior(variable: str) -> PriorSlot:
-    """Return the prior of a block's correlations."""
-    return PriorSlot(variable, None, LKJ(2))
+    return HalfGeneralizedNormal(limit / scale) if limit else HalfNormal(WIDTH / scale)

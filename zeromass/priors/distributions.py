@@ -19,6 +19,14 @@ REAL: Bounds = (-math.inf, math.inf)
 POSITIVE: Bounds = (0.0, math.inf)
 
 
+def middle_of(bounds: Bounds) -> float:
+    """Return the value whose unconstrained transform is 0."""
+    lower, upper = bounds
+    if math.isfinite(lower):
+        return (lower + upper) / 2 if math.isfinite(upper) else lower + 1
+    return upper - 1 if math.isfinite(upper) else 0.0
+
+
 class Prior:
     """A prior distribution. Where its support is wider than a parameter's, it is truncated."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from zeromass.errors import ModelError, choices
-from zeromass.priors.distributions import LKJ, REAL, Bounds, Prior
+from zeromass.priors.distributions import LKJ, REAL, Bounds, Prior, middle_of
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,15 @@ class PriorSlot:
     def name(self) -> str:
         """Its name as ``fit.summary()`` and ``priors=`` write it."""
         return self.variable if self.label is None else f"{self.variable}[{self.label}]"
+
+    def start_near(self, start: float | None, step: float) -> float:
+        """Return a start just inside the prior's support. By default, one near its middle."""
+        lower, upper = self.prior.within(self.bounds)
+        start = middle_of((lower, upper)) if start is None else start
+        if lower < start < upper:
+            return start
+        margin = min(0.1 * step, (upper - lower) / 2)
+        return lower + margin if start <= lower else upper - margin
 
 
 def resolve(slots: Sequence[PriorSlot], priors: Mapping[str, Any] | None) -> dict[str, PriorSlot]:

@@ -40,30 +40,25 @@ def specify(
     for mechanism in likelihood.mechanisms:
         mechanism.check(likelihood.family, exposure is not None)
     response, mean = parse_model(formula)
-    formulas = _formulas(likelihood, mean, parse_part("dispersion", dispersion))
-    observed, state = likelihood.family.observed_columns(), likelihood.state
-    state_group = None if state is None else state.group
+    formulas, process = _formulas(likelihood, mean, dispersion), likelihood.process
     recording = read_recording(detection_limit, resolution)
-    drop = missing == "drop"
-    roles = Roles(
-        response, formulas, exposure, repeats, observed, state_group, drop, recording, legacy
-    )
+    observed, drop = likelihood.family.observed_columns(), missing == "drop"
+    roles = Roles(response, formulas, exposure, repeats, observed, drop, recording, legacy)
+    if process is not None:
+        parts = tuple(process.formulas())
+        roles = replace(
+            roles, state_group=process.group, state_time=process.time, state_parts=parts
+        )
     # Building the expression lets a family refuse an exposure or a recording.
     data = [*recording, *([] if exposure is None else ["log_exposure"])]
-    likelihood.reads("log_recorded_zero", (*formulas, *likelihood.extra_names, *data))
+    likelihood.by_row.reads("log_recorded_zero", (*formulas, *likelihood.constants, *data))
     design, rows = Design.learn(roles, frame)
     check_data(likelihood, design, rows, frame.index[rows.position])
-    check_identified(likelihood, design, rows)
-    arguments: dict[str, Any] = {
-        "formula": formula,
-        "dispersion": dispersion,
-        "missing": missing,
-        **recording,
-    }
-    arguments |= {"exposure": exposure, "repeats": repeats, "legacy": legacy}
-    spec = Specification(
-        frame, design, rows, likelihood, *typical_scales(likelihood, rows), {}, arguments
-    )
+    arguments: dict[str, Any] = {"formula": formula, "dispersion": dispersion, "missing": missing}
+    arguments |= {**recording, "exposure": exposure, "repeats": repeats, "legacy": legacy}
+    scales = typical_scales(likelihood, rows)
+    spec = Specification(frame, design, rows, likelihood, *scales, {}, arguments)
+    check_identified(spec)
     for _ in range(2):  # The user's priors decide how a block's defaults are scaled.
         spec = replace(spec, priors=resolve(default_priors(spec), priors))
     return spec if legacy or spec.zeros_inform_mean else narrow_uninformed(spec)
@@ -85,18 +80,17 @@ def _mechanisms(zeros: Any) -> tuple[Mechanism, ...]:
     return tuple(sorted(listed, key=lambda mechanism: mechanism.part == "state"))
 
 
-def _formulas(
-    likelihood: Likelihood, mean: RightSide, dispersion: RightSide
-) -> dict[str, RightSide]:
-    formulas = {"mean": mean}
-    if likelihood.family.dispersion_name is not None:
-        formulas["dispersion"] = dispersion
-    elif dispersion != RightSide("1"):
-        raise ModelError(f"The {likelihood.family.name} family has no dispersion to model.")
+def _formulas(likelihood: Likelihood, mean: RightSide, dispersion: str) -> dict[str, RightSide]:
+    """Return each linear predictor's terms: the family's, and then the mechanisms'."""
+    family, formulas = likelihood.family, {"mean": mean}
+    if parse_part("dispersion", dispersion) != RightSide("1") and not family.dispersion_name:
+        raise ModelError(f"The {family.name} family has no dispersion to model.")
+    for name, parameter in family.named_parameters(str(mean), dispersion).items():
+        if parameter.formula and name not in formulas:
+            formulas[name] = parse_part(name, parameter.formula)
     for mechanism in likelihood.mechanisms:
         argument = f"{type(mechanism).__name__}'s formula"
-        own = mechanism.formula is not None
-        formulas[mechanism.part] = (
-            parse_part(argument, str(mechanism.formula)) if own else mean.without_offsets()
-        )
+        for name, text in mechanism.formulas().items():
+            own = text is not None
+            formulas[name] = parse_part(argument, str(text)) if own else mean.without_offsets()
     return formulas

@@ -1,19 +1,18 @@
 """A model's default priors, on the scales of its data."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import logsumexp
 
-from zeromass.design.effects import Member
 from zeromass.design.rows import Rows
+from zeromass.latent.components import Component
 from zeromass.priors.defaults import (
     MANY_GROUPS,
     coefficient_priors,
     constant_dispersion_prior,
-    correlation_prior,
     log_mean_sd_limit,
-    sd_prior,
 )
 from zeromass.priors.resolution import PriorSlot
 from zeromass.specification.specification import Specification
@@ -45,49 +44,40 @@ def typical_scales(likelihood: Likelihood, rows: Rows) -> tuple[dict[str, float]
 
 def default_priors(spec: Specification) -> list[PriorSlot]:
     """Return the default prior of every parameter."""
-    family, slots = spec.likelihood.family, []
+    slots = []
     for name, part in spec.design.parts.items():
-        note = family.dispersion_unit_note if name == "dispersion" else ""
-        scaling = part.scaling
-        coefficients = coefficient_priors(
-            f"{name}_coef",
-            part.labels,
-            scaling.spreads,
-            scaling.intercepts,
-            spec.centres[name],
-            note,
+        note = spec.parameters[name].note if name in spec.parameters else ""
+        scaling, centre = part.scaling, spec.centres[name]
+        own = coefficient_priors(
+            f"{name}_coef", part.labels, scaling.spreads, scaling.intercepts, centre, note
         )
-        if name == "dispersion" and part.is_constant:
-            coefficients = [constant_dispersion_prior(str(family.dispersion_name), coefficients[0])]
-        slots += coefficients
-    for block in spec.design.blocks:
-        scales = spec.effect_scaling(block)
-        for k, member in enumerate(block.members):
-            note = "at the mean of the predictors" if np.count_nonzero(scales[k]) > 1 else ""
-            limit = _sd_limit(spec, member, block.size)
-            slots.append(sd_prior(member.stem, member.label, scales[k, k], note, limit))
-        slots += [correlation_prior(block.correlation_name)] if block.pairs else []
-    return slots + family.extra_priors()
+        constant = spec.constant_name(name)
+        slots += [constant_dispersion_prior(constant, own[0])] if constant else own
+    for term in sorted(spec.latent, key=lambda term: term.size):
+        for block in term.blocks:
+            slots += block.default_priors(spec.priors, partial(_sd_limit, spec))
+        slots += term.parameter_priors()
+    return slots + [spec.parameters[name].slot for name in spec.likelihood.estimated]
 
 
-def _sd_limit(spec: Specification, member: Member, n_groups: int) -> float | None:
+def _sd_limit(spec: Specification, component: Component) -> float | None:
     """Return the scale of a light-tailed prior, for the sd of a few groups' log means."""
-    on_log_mean = member.part == "mean" and spec.likelihood.family.has_amounts
-    few = member.label is not None and n_groups < MANY_GROUPS
-    if not (on_log_mean and few) or spec.design.roles.legacy:
+    on_log_mean = component.part == "mean" and spec.likelihood.family.has_amounts
+    term = spec.group_effects.get(component.term)
+    if not (on_log_mean and term and term.size < MANY_GROUPS) or spec.design.roles.legacy:
         return None
     rows, part = spec.rows, spec.rows.parts["mean"]
     weights = rows.repeats * (spec.zeros_inform_mean | (rows.y > 0))
     log_size = rows.data.get("log_exposure", 0.0) + (0.0 if part.offset is None else part.offset)
     sizes = weights * np.exp(log_size - np.max(log_size))
     # A slope shows in the gap between a group's rows of low and of high values.
-    column = part.varying[member.group][:, member.column]
-    cell = 2 * rows.codes[member.group] + (column > np.average(column, weights=rows.repeats))
+    column = term.column(rows, component)
+    cell = 2 * rows.codes[term.name] + (column > np.average(column, weights=rows.repeats))
     observed, expected = np.bincount(cell, weights * rows.y), np.bincount(cell, sizes)
     expected *= observed.sum() / expected.sum()
     half_a_positive = observed.sum() / weights[rows.y > 0].sum() / 2
     ratios = ((observed + half_a_positive) / (expected + half_a_positive))[expected > 0]
-    return log_mean_sd_limit(n_groups, np.log(ratios).std(ddof=min(1, len(ratios) - 1)))
+    return log_mean_sd_limit(term.size, np.log(ratios).std(ddof=min(1, len(ratios) - 1)))
 
 
 def narrow_uninformed(spec: Specification) -> Specification:

@@ -7,12 +7,13 @@ from zeromass.design.design import Design
 from zeromass.design.recording import check_recorded
 from zeromass.design.rows import Rows
 from zeromass.errors import ModelError, refuse_rows
+from zeromass.specification.specification import Specification
 from zeromass.zeros.likelihood import Likelihood
 
 
 def check_data(likelihood: Likelihood, design: Design, rows: Rows, index: pd.Index) -> None:
     """Refuse outcomes that have no probability."""
-    family, name, state = likelihood.family, design.roles.response_name, likelihood.state
+    family, name, state = likelihood.family, design.roles.response_name, likelihood.process
     y = pd.Series(rows.y, index, name=name)
     observed = {k: pd.Series(rows.data[k], index, name=v) for k, v in design.roles.observed.items()}
     family.check_data(y, observed)
@@ -25,21 +26,21 @@ def check_data(likelihood: Likelihood, design: Design, rows: Rows, index: pd.Ind
         remedy = 'Add zeros=zm.Hurdle(), or detection_limit=, or use family="tweedie".'
         refuse_rows(y, zero, problem, remedy)
         return
-    codes = rows.codes[state.group]
+    periods = state.periods(rows)
     refuse_rows(
         y,
-        zero & (np.bincount(codes, rows.y > 0) > 0)[codes],
+        zero & ~periods.all_zero(rows.y)[periods.of_row],
         f"{problem} within groups that have a positive,",
         "A state explains only all-zero groups, so use zeros=[zm.Hurdle(), zm.GroupState(...)].",
     )
 
 
-def check_identified(likelihood: Likelihood, design: Design, rows: Rows) -> None:
+def check_identified(spec: Specification) -> None:
     """Refuse parameters that enter the likelihood only through others."""
-    family, state = likelihood.family, likelihood.state
-
+    likelihood, design, rows = spec.likelihood, spec.design, spec.rows
+    family, state = likelihood.family, likelihood.process
     coefficients = any(part.labels for part in design.parts.values())
-    if not (coefficients or design.blocks or family.extra_priors()):
+    if not (coefficients or spec.latent or likelihood.estimated):
         raise ModelError(
             f"Nothing is free to estimate: '~ {design.roles.formulas['mean']}' has no coefficient, "
             f"and this {family.name} model has no other parameter. Keep the intercept, or add a "
@@ -67,14 +68,12 @@ def check_identified(likelihood: Likelihood, design: Design, rows: Rows) -> None
                 )
             if "Intercept" not in labels:
                 continue
-            if name == "state" and state:
-                single = len(design.groupings[group]) >= len(design.groupings[state.group])
+            if state and name in state.formulas():
+                single, unit = len(design.groupings[group]) >= len(state.periods(rows)), "group"
             else:
-                single = all_single(group) and (
-                    name == "zero" or (name == "mean" and family.absorbs_row_effects)
-                )
+                absorbs = name == "zero" or (name == "mean" and family.absorbs_row_effects)
+                single, unit = absorbs and all_single(group), "row"
             if single:
-                unit = "group" if name == "state" else "row"
                 raise ModelError(
                     f"In the {name} formula, each level of {group!r} has one {unit}, so its effect "
                     f"can't be told from that {unit}'s own variation. Drop (1 | {group})."

@@ -10,74 +10,68 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.tensor import TensorVariable
 
-from zeromass.design.effects import variable_name
 from zeromass.design.matrices import block_diag
 from zeromass.distributions.evaluation import AsData
-from zeromass.latent.graph import EffectGraph
-from zeromass.priors.defaults import WIDTH
-from zeromass.priors.distributions import create_together
-from zeromass.priors.resolution import PriorSlot
+from zeromass.latent.components import Component
+from zeromass.latent.graph import LatentGraph
+from zeromass.priors.distributions import create_together, middle_of
+from zeromass.priors.variables import Variables
+from zeromass.specification.predictor import Coefficients
 from zeromass.specification.specification import Specification
 from zeromass.specification.uninformed import Uninformed
 
 
-def _within(slot: PriorSlot, start: float, step: float) -> float:
-    """Return the start, or a value just inside the prior's support if it lies outside."""
-    lower, upper = slot.prior.within(slot.bounds)
-    if lower < start < upper:
-        return start
-    margin = min(0.1 * step, (upper - lower) / 2)
-    return lower + margin if start <= lower else upper - margin
-
-
-class ParameterGraph:
-    """Adds the parameters to the current PyMC model.
+class ParameterGraph(Variables):
+    """Adds the parameters to the current PyMC model, and maps them to the reported ones.
 
     All parts share each vector, and whatever depends on the data comes in through ``data``. So
     most models have the same graph here, and share its machine code.
 
     Attributes
     ----------
-    extra
-        The family's extra parameters, fixed or estimated.
+    constants
+        The family's extra parameters that have no formula, fixed or estimated.
     working
         All parts' coefficients, for the columns of ``Scaling.working_to_raw``.
     first_coefficient
         Where each part begins in that vector.
-    effects
-        The group effects and smooths, if there are any.
-    reported
-        The posterior variables, in the data's units, with their dimensions.
-    starts
-        For each free variable, a plausible value and a small step from it.
+    latent
+        The latent terms, if there are any.
     places
         For each coefficient, its free variable, its index there, and the sign of their relation.
     """
 
     def __init__(self, spec: Specification, data: AsData) -> None:
-        self.spec, self.data = spec, data
-        self.reported: dict[str, tuple[TensorVariable, tuple[str, ...]]] = {}
-        self.coords: dict[str, list[Any]] = {}
-        self.starts: dict[TensorVariable, tuple[np.ndarray, Any]] = {}
-        self.places: dict[Any, tuple[TensorVariable, int, int]] = {}
-        family = spec.likelihood.family
-        estimated = [spec.priors[slot.name] for slot in family.extra_priors()]
-        self._extra_starts = family.fixed_parameters()
-        self.extra = {name: data(value) for name, value in self._extra_starts.items()}
-        for slot in estimated:
-            self.extra[slot.name] = self.scalar(slot, sum(slot.prior.within(slot.bounds)) / 2)
-            self._extra_starts[slot.name] = float(self.starts[self.extra[slot.name]][0])
+        super().__init__(data)
+        self.spec, self.places = spec, dict[Any, tuple[TensorVariable, int, int]]()
+        self.constants = {
+            name: self.scalar(spec.priors[name]) if given.value is None else data(given.value)
+            for name, given in spec.likelihood.constants.items()
+        }
         sizes = [len(part.labels) for part in spec.design.parts.values()]
         self.first_coefficient = dict(zip(spec.design.parts, np.cumsum([0, *sizes]), strict=False))
         self._add_coefficients()
-        self.reported |= {slot.name: (self.extra[slot.name], ()) for slot in estimated}
-        self.effects = EffectGraph(self) if spec.design.blocks else None
+        for name in spec.likelihood.estimated:
+            self.report(name, self.constants[name])
+        # The sampler gives the first, and so the smallest, a dense map.
+        terms = sorted(spec.latent, key=lambda term: term.size)
+        self.latent = LatentGraph(terms, spec.priors, self) if terms else None
 
-    def scalar(self, slot: PriorSlot, start: float, step: float = 1.0) -> TensorVariable:
-        """Add a variable with a slot's own prior."""
-        variable = slot.prior.create(variable_name(slot.name), slot.bounds, self.data)
-        self.starts[variable] = np.array(_within(slot, start, step)), step
-        return variable
+    def vector(self, key: Coefficients) -> TensorVariable:
+        """Return a vector that the working ``summands`` multiply."""
+        if isinstance(key, Component) and self.latent:
+            return self.latent.values[self.latent.spans[key].start : self.latent.spans[key].stop]
+        return self.working[self.first_coefficient[key] :] if isinstance(key, str) else pt.ones(1)
+
+    def _dispersion_unit(self) -> tuple[Any, float]:
+        """Return the log dispersion that its default prior is relative to, and its start."""
+        spec, starts = self.spec, {}
+        for own in spec.likelihood.extra:
+            estimated = own.name in spec.likelihood.estimated
+            start = self.starts[self.constants[own.name]][0] if estimated else own.value
+            starts[own.name] = middle_of(own.bounds) if start is None else float(start)
+        unit, y, t = spec.likelihood.family.dispersion_unit, spec.log_y, spec.log_exposure
+        return unit(self.data(y), self.data(t), starts | self.constants), unit(y, t, starts)
 
     def _add_coefficients(self) -> None:
         """Add every part's coefficients.
@@ -85,26 +79,28 @@ class ParameterGraph:
         A default prior is on a standardised coefficient and a user's is on a raw one. Either
         set is a triangular map of the other, so any mixture determines both.
         """
-        spec, family = self.spec, self.spec.likelihood.family
+        spec = self.spec
         scalings = {name: part.scaling for name, part in spec.design.parts.items()}
         slots = [slot for name in scalings for slot in spec.coefficient_slots(name)]
         given = np.array([slot.given for slot in slots], bool)
         spreads = np.concatenate([s.spreads for s in scalings.values()])
-        reaches = np.concatenate([s.reaches for s in scalings.values()])
+        max_abs = np.concatenate([s.max_abs for s in scalings.values()])
         centres = np.concatenate([s.intercepts * spec.centres[n] for n, s in scalings.items()])
         has_unit = np.concatenate([s.intercepts & (n == "dispersion") for n, s in scalings.items()])
-        sizes = spec.log_y, spec.log_exposure
-        unit = family.dispersion_unit(self.data(sizes[0]), self.data(sizes[1]), self.extra)
-        starts = centres + has_unit * family.dispersion_unit(*sizes, self._extra_starts)
+        unit, unit_at_start = self._dispersion_unit()
+        starts = centres + has_unit * unit_at_start
 
         free, uninformed = [], spec.uninformed
         if not given.all():
-            means = centres[~given]
+            defaults = [slot.prior.parameters for slot in slots if not slot.given]
+            means, sds = (
+                spreads[~given] * [own[key] for own in defaults] for key in ("mu", "sigma")
+            )
             if uninformed is not None:  # The mean's coefficients come first.
                 own, axes = slice(len(uninformed.standard)), uninformed.standard
                 along = np.linalg.solve(uninformed.narrowing, uninformed.typical)
                 means[own] += axes @ (along - means[own] @ axes)
-            variable = pm.Normal("standardised", self.data(means), WIDTH)
+            variable = pm.Normal("standardised", self.data(means), self.data(sds))
             self.starts[variable] = means, 1.0
             self.places |= {k: (variable, at, 1) for at, k in enumerate(np.flatnonzero(~given))}
             if isinstance(unit, TensorVariable):
@@ -117,7 +113,7 @@ class ParameterGraph:
         for kind, members in by_class.items():
             order += members
             if kind is None:  # A constant dispersion, on its own scale.
-                sign, (k,) = family.dispersion_sign, members
+                sign, (k,) = spec.parameters["dispersion"].sign, members
                 natural = self.scalar(slots[k], math.exp(sign * starts[k]))
                 self.places[k] = natural, 0, sign
                 free.append(sign * pt.log(natural)[None])
@@ -125,8 +121,8 @@ class ParameterGraph:
             free.append(
                 create_together(f"coef_{kind}", [slots[k].prior for k in members], self.data)
             )
-            values = [_within(slots[k], starts[k], 1 / reaches[k]) for k in members]
-            self.starts[free[-1]] = np.array(values), 1 / reaches[members]
+            values = [slots[k].start_near(starts[k], 1 / max_abs[k]) for k in members]
+            self.starts[free[-1]] = np.array(values), 1 / max_abs[members]
             self.places |= {k: (free[-1], at, 1) for at, k in enumerate(members)}
 
         # Inverted with a unit diagonal, so that the columns' units can't harm its accuracy.
@@ -154,16 +150,12 @@ class ParameterGraph:
         from_free[:size] += (uninformed.raw * spreads[:size, None]) @ change
 
     def _report(self, coefficients: TensorVariable) -> None:
-        family = self.spec.likelihood.family
         for name, part in self.spec.design.parts.items():
-            if not part.labels:
-                continue
             own = coefficients[self.first_coefficient[name] :][: len(part.labels)]
-            self.coords[f"{name}_term"] = part.labels
-            self.reported[f"{name}_coef"] = own, (f"{name}_term",)
-            if name == "dispersion" and part.is_constant:
-                natural = pt.exp(family.dispersion_sign * own[0])
-                self.reported[str(family.dispersion_name)] = natural, ()
+            if part.labels:
+                self.report(f"{name}_coef", own, **{f"{name}_term": part.labels})
+            if constant := self.spec.constant_name(name):
+                self.report(constant, self.spec.parameters[name].inverse_link(own[0]))
 
     def dataset(self, values: list[np.ndarray]) -> xr.Dataset:
         """Label draws of the reported variables, each by (chain, draw, ...)."""

@@ -5,6 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.distributions.distribution import _support_point
@@ -13,36 +14,41 @@ from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
-from scipy.special import expit
 
-from zeromass.compiler.layout import Layout
-from zeromass.design.effects import variable_name
-from zeromass.design.rows import Rows, number_distinct
+from zeromass.design.labels import variable_name
+from zeromass.design.periods import Periods
 from zeromass.distributions.evaluation import building
 from zeromass.specification.parameters import ParameterGraph
+from zeromass.specification.predictor import linear_predictor, summands
 from zeromass.specification.specification import Specification
-from zeromass.zeros.likelihood import Likelihood, group_log_likelihood
+from zeromass.zeros import GroupProcess
+from zeromass.zeros.likelihood import Likelihood
+from zeromass.zeros.paths import Paths
 
 
 class ResponseRV(RandomVariable):
-    """All the rows at once, since a group state ties them. Its parameter stacks their inputs."""
+    """All the rows at once, since a group process ties them. Its parameter stacks their inputs."""
 
-    __props__ = (*RandomVariable.__props__, "likelihood", "names")
+    __props__ = (*RandomVariable.__props__, "likelihood", "names", "periods")
     name = "zeromass"
     signature = "(k,n)->(n)"
     dtype = "float64"
     _print_name = ("Response", "\\operatorname{Response}")
 
-    def __init__(self, likelihood: Likelihood, names: tuple[str, ...], **kwargs: Any) -> None:
+    def __init__(
+        self, likelihood: Likelihood, names: tuple[str, ...], periods: Periods | None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.likelihood, self.names = likelihood, names
+        self.likelihood, self.names, self.periods = likelihood, names, periods
 
     def simulate(self, seed: Any, stacked: np.ndarray) -> np.ndarray:
         """Draw the rows once."""
         rng, inputs = np.random.default_rng(seed), dict(zip(self.names, stacked, strict=True))
         y = self.likelihood.by_row.draw(rng, inputs)
-        if self.likelihood.state is not None:
-            y *= rng.random(len(y))[inputs["leader"].astype(int)] >= expit(inputs["state"])
+        if (periods := self.periods) is not None:
+            own = {name: value[None, periods.first_row] for name, value in inputs.items()}
+            paths, shape = Paths.of(self.likelihood, periods, own), (1, len(periods))
+            y *= ~paths.draw(np.zeros(shape), rng.random(shape))[0, periods.of_row]
         return y
 
     def rng_fn(self, rng: np.random.Generator, stacked: np.ndarray, size: Any) -> np.ndarray:
@@ -91,27 +97,27 @@ def _log_likelihood(
     by_row = pt.switch(
         y > 0, positive, pt.switch(pt.eq(y, 0), outcome.log_recorded_zero(), -np.inf)
     )
-    if op.likelihood.state is None:
+    if (process := op.likelihood.process) is None or (periods := op.periods) is None:
         return by_row
-    leader = inputs["leader"].astype("int64")
-    sums = {"if_capable": pt.zeros_like(by_row)[leader].inc(by_row)}
-    sums["all_zero"] = pt.eq(pt.zeros_like(by_row)[leader].inc(pt.neq(y, 0)), 0)
-    by_group = group_log_likelihood(op.likelihood, inputs | sums)
-    return pt.switch(pt.eq(leader, pt.arange(y.shape[0])), by_group, 0).sum()
+    own = {name: inputs[name][periods.first_row] for name in process.formulas()}
+    own |= {name: pt.as_tensor(vector) for name, vector in periods.data.items()}
+    total = pt.zeros(len(periods))[periods.of_row]
+    own |= {"if_capable": total.inc(by_row), "all_zero": pt.eq(total.inc(pt.neq(y, 0)), 0)}
+    if periods.steps:
+        own["before"] = _filtered(process, periods, own)
+    return process.log_likelihood(own).sum()
 
 
-def _predictor(layout: Layout, name: str, rows: Rows) -> TensorVariable:
-    """Return a linear predictor from the same columns that the sampler's engine reads."""
-    vector, columns = pt.concatenate([layout.vector, [1.0]]), layout.columns(name, rows)
-    values = [np.ones(len(rows)) if column.values is None else column.values for column in columns]
-    dense = [k for k, column in enumerate(columns) if column.codes is None]
-    total = pt.zeros(len(rows))
-    if dense:
-        total = vector[[columns[k].slot for k in dense]] @ np.array([values[k] for k in dense])
-    for column, factor in zip(columns, values, strict=True):
-        if column.codes is not None:
-            total = total + vector[column.slot + column.codes] * factor
-    return total
+def _filtered(process: GroupProcess, periods: Periods, inputs: dict[str, Any]) -> TensorVariable:
+    """Return each period's logit given the rows of earlier ones, as ``Paths.forward`` does."""
+
+    def step(is_first: Any, *values: Any) -> list[TensorVariable]:
+        own = dict(zip([*inputs, "previous"], values, strict=True))
+        before = pt.switch(is_first, process.initial(own), process.logit_before(own))
+        return [before + process.evidence(own), before]
+
+    sequences, start = [pt.as_tensor(periods.rank == 0), *inputs.values()], [pt.zeros(()), None]
+    return pytensor.scan(step, sequences, start, return_updates=False)[1]
 
 
 def _as_constant(value: Any) -> TensorVariable:
@@ -128,13 +134,12 @@ def _parameters(spec: Specification) -> tuple[pm.Model, ParameterGraph]:
 def to_pymc(spec: Specification) -> pm.Model:
     """Return the model, with the same posterior variables as a ``Fit``."""
     model, graph = _parameters(spec)
-    rows, state = spec.rows.take(spec.copies()), spec.likelihood.state
-    layout = Layout(graph)
-    inputs = {name: _predictor(layout, name, rows) for name in rows.parts} | graph.extra
-    inputs |= {name: vector for name, vector in rows.data.items() if name != "y"}
-    if state is not None:
-        group, first = number_distinct([rows.codes[state.group]], len(rows))
-        inputs["leader"] = first[group].astype(float)
+    rows, process = spec.rows.take(spec.copies()), spec.likelihood.process
+    inputs = {
+        name: linear_predictor(summands(spec, name, rows, working=True), graph.vector)
+        for name in rows.parts
+    }
+    inputs |= graph.constants | {name: vector for name, vector in rows.data.items() if name != "y"}
     stacked = pt.stack([pt.broadcast_to(value, (len(rows),)) for value in inputs.values()])
     with model:
         model.add_coords(graph.coords | {"row": np.arange(len(rows))})
@@ -143,9 +148,8 @@ def to_pymc(spec: Specification) -> pm.Model:
                 pm.Deterministic(name, tensor, dims=dims or None)
         name = variable_name(spec.design.roles.response_name)
         generator = pt.random.shared_rng(seed=None)
-        _, response = ResponseRV(spec.likelihood, tuple(inputs))(
-            stacked, rng=generator, return_next_rng=True
-        )
+        op = ResponseRV(spec.likelihood, tuple(inputs), process.periods(rows) if process else None)
+        _, response = op(stacked, rng=generator, return_next_rng=True)
         model.register_rv(
             response, name + "_" * (name in model.named_vars), observed=rows.y, dims=("row",)
         )

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from zeromass.design.design import Design
-from zeromass.design.effects import EffectBlock, Member
 from zeromass.design.groups import group_rows
 from zeromass.design.rows import Rows
 from zeromass.errors import ModelError
+from zeromass.families import Parameter
+from zeromass.latent import GroupEffects, LatentTerm
 from zeromass.priors.resolution import PriorSlot
 from zeromass.specification.uninformed import Uninformed
 from zeromass.zeros.likelihood import Likelihood
@@ -46,6 +48,33 @@ class Specification:
     arguments: dict[str, Any]
     uninformed: Uninformed | None = None
 
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """The family's parameters, by name."""
+        formulas = self.arguments["formula"], self.arguments["dispersion"]
+        return self.likelihood.family.named_parameters(*formulas)
+
+    @cached_property
+    def group_effects(self) -> dict[str, GroupEffects]:
+        """The latent terms whose levels are groups, by grouping."""
+        terms = (GroupEffects(self.design, group) for group in self.design.groupings)
+        return {term.name: term for term in terms if term.blocks}
+
+    @cached_property
+    def latent(self) -> list[LatentTerm]:
+        """All the latent terms."""
+        called = (term for part in self.design.parts.values() for term in part.latent)
+        return [*called, *self.group_effects.values()]
+
+    def is_constant(self, name: str) -> bool:
+        """Say whether a part is one number. The mean spans the rows, so that every result does."""
+        return name != "mean" and self.design.parts[name].is_constant
+
+    def constant_name(self, part: str) -> str | None:
+        """Return the variable, if any, that reports a part on its own scale, as phi does."""
+        parameter = self.parameters.get(part)
+        return parameter.constant_name if parameter and self.is_constant(part) else None
+
     @property
     def index(self) -> pd.Index:
         """The labels of the fitted rows."""
@@ -71,7 +100,7 @@ class Specification:
 
     def reads(self, quantity: str) -> list[str]:
         """Return the inputs on which a quantity of a row in a capable group depends."""
-        names = (*self.rows.parts, *self.likelihood.extra_names, *self.rows.data)
+        names = (*self.rows.parts, *self.likelihood.constants, *self.rows.data)
         return self.likelihood.by_row.reads(quantity, names)
 
     @property
@@ -98,25 +127,5 @@ class Specification:
 
     def coefficient_slots(self, part: str) -> list[PriorSlot]:
         """Return the prior of each of a part's coefficients, in order."""
-        natural = self.likelihood.family.dispersion_name if part == "dispersion" else None
-        return [slot for slot in self.priors.values() if slot.variable in (f"{part}_coef", natural)]
-
-    def sd_slot(self, member: Member) -> PriorSlot:
-        """Return the prior of a member's sd, or of its variance if the user set that."""
-        names = f"{member.stem}_sd", f"{member.stem}_var"
-        return next(
-            s for s in self.priors.values() if s.variable in names and s.label == member.label
-        )
-
-    def effect_scaling(self, block: EffectBlock) -> np.ndarray:
-        """Return the map from a block's raw effects to those that its priors describe.
-
-        Default priors describe centred columns, so that the origin of x doesn't matter. The
-        user's describe raw ones, so a block with any of those is scaled but not centred.
-        """
-        if self.priors:
-            slots = [self.sd_slot(member) for member in block.members]
-            slots += [self.priors[block.correlation_name]] if block.pairs else []
-            if any(slot.given for slot in slots):
-                return np.diag(block.reaches)
-        return block.to_standard
+        variables = f"{part}_coef", self.constant_name(part)
+        return [slot for slot in self.priors.values() if slot.variable in variables]

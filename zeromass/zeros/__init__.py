@@ -4,5 +4,6 @@ from zeromass.zeros.base import Mechanism
 from zeromass.zeros.group_state import GroupState
 from zeromass.zeros.hurdle import Hurdle
 from zeromass.zeros.inflated import Inflated
+from zeromass.zeros.process import GroupProcess
 
-__all__ = ["GroupState", "Hurdle", "Inflated", "Mechanism"]
+__all__ = ["GroupProcess", "GroupState", "Hurdle", "Inflated", "Mechanism"]

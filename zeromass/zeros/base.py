@@ -8,7 +8,7 @@ from pytensor.tensor import TensorVariable
 
 from zeromass.errors import ModelError
 from zeromass.families.base import Family
-from zeromass.zeros.outcome import Outcome
+from zeromass.zeros.outcome import Inputs, Outcome
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,14 @@ class Mechanism(ABC):
     part: ClassVar[str] = "zero"
 
     formula: str | None
+
+    def formulas(self) -> dict[str, str | None]:
+        """Return the formula of each of its linear predictors, by name."""
+        return {self.part: self.formula}
+
+    def predictor(self, inputs: Inputs) -> Any:
+        """Return what ``wrap`` takes."""
+        return inputs[self.part]
 
     @abstractmethod
     def wrap(

@@ -37,5 +37,5 @@ class Inflated(Mechanism):
             outcome,
             log_prob_zero=log_prob_zero,
             log_weight=log_rest + outcome.log_weight,
-            log_prob_exposed=log_rest + outcome.log_prob_exposed,
+            log_prob_at_risk=log_rest + outcome.log_prob_at_risk,
         )

@@ -1,9 +1,10 @@
 """A family and its mechanisms, as expressions and as functions of arrays."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from inspect import signature
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,20 +16,18 @@ from zeromass.design.recording import record
 from zeromass.distributions.bulk import bulk_function
 from zeromass.distributions.evaluation import building, numpy_function
 from zeromass.families.base import Family, Parameters
+from zeromass.families.parameter import Parameter
 from zeromass.zeros.base import Mechanism
-from zeromass.zeros.group_state import GroupState
-from zeromass.zeros.outcome import Outcome
-
-type Inputs = Mapping[str, Any]
-"""By name: each part's linear predictor, the family's extra parameters, and the rows' data."""
+from zeromass.zeros.outcome import Inputs, Outcome
+from zeromass.zeros.process import GroupProcess
 
 type Quantity = str | Callable[[Likelihood, Inputs], Any]
-"""The name of a member of ``Outcome``, or a function that builds tensors from the inputs."""
+"""A member of ``Outcome``, one such as "process.initial", or a function of the inputs."""
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The map from linear predictors to a row's distribution. A group state comes last.
+    """The map from linear predictors to a row's distribution. A group process comes last.
 
     Attributes
     ----------
@@ -51,24 +50,42 @@ class Likelihood:
         settings = [vars(item) for item in (self.family, *self.mechanisms)]
         object.__setattr__(self, "_settings", repr(settings))
 
-    @property
-    def extra_names(self) -> list[str]:
-        """The names of the family's extra parameters, fixed or estimated."""
-        return [*self.family.fixed_parameters(), *(s.name for s in self.family.extra_priors())]
+    @cached_property
+    def extra(self) -> list[Parameter]:
+        """The family's parameters other than its mean and dispersion."""
+        return self.family.extra_parameters()
 
     @property
-    def state(self) -> GroupState | None:
-        """The group state, if there is one."""
-        return next((m for m in self.mechanisms if isinstance(m, GroupState)), None)
+    def constants(self) -> dict[str, Parameter]:
+        """Those of them that have no formula, by name."""
+        return {parameter.name: parameter for parameter in self.extra if not parameter.formula}
 
     @property
+    def estimated(self) -> list[str]:
+        """The names of the constants that are not fixed."""
+        return [name for name, parameter in self.constants.items() if parameter.value is None]
+
+    @property
+    def process(self) -> GroupProcess | None:
+        """The group process, if there is one."""
+        return next((m for m in self.mechanisms if isinstance(m, GroupProcess)), None)
+
+    @cached_property
     def by_row(self) -> "Likelihood":
         """The likelihood of rows whose group is capable, which are independent."""
-        return Likelihood(self.family, tuple(m for m in self.mechanisms if m is not self.state))
+        return Likelihood(self.family, tuple(m for m in self.mechanisms if m is not self.process))
+
+    def suited_to(self, y: np.ndarray) -> "Likelihood":
+        """Return the same likelihood, in its quickest form that is accurate for these values."""
+        family = self.family.suited_to(y)
+        return self if family is self.family else Likelihood(family, self.mechanisms)
 
     def outcome(self, inputs: Inputs) -> Outcome:
         """Return a row's distribution, from tensors."""
-        extra = {name: inputs[name] for name in self.extra_names}
+        extra = {
+            p.name: p.inverse_link(inputs[p.name]) if p.formula else inputs[p.name]
+            for p in self.extra
+        }
         log_dispersion = inputs.get("dispersion", pt.constant(np.float64(0.0)))
         parameters = Parameters(inputs["mean"], log_dispersion, extra)
         log_exposure = inputs.get("log_exposure")
@@ -76,7 +93,7 @@ class Likelihood:
             parameters = self.family.expose(parameters, log_exposure)
         outcome = Outcome.of(self.family, parameters)
         for mechanism in self.mechanisms:
-            outcome = mechanism.wrap(outcome, inputs[mechanism.part], log_exposure)
+            outcome = mechanism.wrap(outcome, mechanism.predictor(inputs), log_exposure)
         limit, resolution = inputs.get("detection_limit"), inputs.get("resolution")
         return replace(outcome, detection_limit=limit, resolution=resolution)
 
@@ -84,6 +101,8 @@ class Likelihood:
         """Return a quantity as a tensor."""
         if callable(quantity):
             return quantity(self, inputs)
+        if quantity.startswith("process."):
+            return attrgetter(quantity)(self)(inputs)
         member = getattr(self.outcome(inputs), quantity)
         if not callable(member):
             return member
@@ -99,15 +118,8 @@ class Likelihood:
         shape = np.broadcast_shapes(*(np.shape(value) for value in inputs.values()))
         read = self.reads(quantity, tuple(inputs))
         arrays = {name: np.asarray(inputs[name], dtype=np.float64) for name in read}
-        layout = tuple(
-            (
-                name,
-                tuple(1 if size == 1 else None for size in arrays[name].shape)
-                if name in read
-                else (),
-            )
-            for name in inputs
-        )
+        kinds = {k: tuple(1 if size == 1 else None for size in v.shape) for k, v in arrays.items()}
+        layout = tuple((name, kinds.get(name, ())) for name in inputs)
         results = _function(self, quantity, layout, compiled and bool(read))(arrays)
         results = [np.broadcast_to(result, shape) for result in results]
         return results if len(results) > 1 else results[0]
@@ -118,17 +130,10 @@ class Likelihood:
         # Positions are several times as quick as a mask, whose branches can't be predicted.
         positive = np.flatnonzero(rng.random(prob_zero.shape) >= prob_zero)
         location, log_dispersion, *extra = (value.ravel()[positive] for value in values)
-        named = dict(zip(self.extra_names, extra, strict=True))
+        named = {parameter.name: v for parameter, v in zip(self.extra, extra, strict=True)}
         y = np.zeros(prob_zero.size)
         y[positive] = self.family.draw_positive(rng, Parameters(location, log_dispersion, named))
         return record(y.reshape(prob_zero.shape), inputs)
-
-
-def group_log_likelihood(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
-    """Return a group's log-likelihood from ``state``, ``if_capable`` and ``all_zero``."""
-    assert likelihood.state is not None
-    all_zero = inputs["all_zero"] > 0
-    return likelihood.state.log_likelihood(inputs["state"], inputs["if_capable"], all_zero)
 
 
 def _for_drawing(likelihood: Likelihood, inputs: Inputs) -> list[TensorVariable]:

@@ -12,6 +12,9 @@ from zeromass.distributions.elementwise import log_add
 from zeromass.distributions.kernel.elementary import TINY
 from zeromass.families.base import Family, Parameters
 
+type Inputs = Mapping[str, Any]
+"""By name: each part's linear predictor, the family's extra parameters, and the rows' data."""
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -26,7 +29,7 @@ class Outcome:
         log P(Y = 0).
     log_weight
         The log of the factor on the family's density at y > 0.
-    log_prob_exposed
+    log_prob_at_risk
         The log probability that no mechanism forces the row to 0.
     detection_limit, resolution
         If set, Y is recorded as 0 below the first, and rounded to the second. Methods whose
@@ -37,7 +40,7 @@ class Outcome:
     parameters: Parameters
     log_prob_zero: TensorVariable
     log_weight: TensorVariable
-    log_prob_exposed: TensorVariable
+    log_prob_at_risk: TensorVariable
     detection_limit: TensorVariable | None = None
     resolution: TensorVariable | None = None
 
@@ -113,7 +116,7 @@ class Outcome:
 
     def prob_structural(self) -> TensorVariable:
         """Return the probability of a zero from a mechanism, not from the family."""
-        return 0.0 - pt.expm1(self.log_prob_exposed)
+        return 0.0 - pt.expm1(self.log_prob_at_risk)
 
     def mean(self) -> TensorVariable:
         """Return E[Y]."""

@@ -16,7 +16,6 @@ from pytensor.graph.rewriting.basic import GraphRewriter
 from zeromass.distributions.evaluation import building
 
 _DISPATCH = "pytensor.link.jax.dispatch"
-DEFERRED = "zeromass_deferred_precision"
 
 
 class _DeferredPrecision(GraphRewriter):
@@ -28,32 +27,35 @@ class _DeferredPrecision(GraphRewriter):
     pending = True
 
     def apply(self, fgraph: FunctionGraph) -> None:
-        if self.pending:
-            import_module("jax").config.update("jax_enable_x64", config.floatX == "float64")
+        jax = import_module("jax")
+        if self.pending and not jax.config.jax_enable_x64:  # It is on within our own fits.
+            jax.config.update("jax_enable_x64", config.floatX == "float64")
             self.pending = False
 
 
 @building
 def _import_quietly(module: str) -> None:
     # Importing JAX sets variables, adds warning filters and draws from NumPy's global generator.
-    environment, generator = set(os.environ), np.random.get_state()  # noqa: NPY002
+    environment, generator = dict(os.environ), np.random.get_state()  # noqa: NPY002
     with warnings.catch_warnings():
         jax = import_module("jax")
         if _DISPATCH not in sys.modules:
             precision = jax.config.jax_enable_x64
             import_module(_DISPATCH)
             jax.config.update("jax_enable_x64", precision)
-            optdb.register(DEFERRED, _DeferredPrecision(), "jax", position=0)
+            optdb.register("zeromass_deferred_precision", _DeferredPrecision(), "jax", position=0)
         import_module(module)
     np.random.set_state(generator)  # noqa: NPY002
-    for name in set(os.environ) - environment:
+    for name in os.environ.keys() - environment.keys():
         del os.environ[name]
+    os.environ.update(environment)
 
 
 @contextmanager
-def double_precision(module: str) -> Iterator[None]:
-    """Import a module that needs JAX, and compute in float64 in this thread alone."""
-    if module not in sys.modules or _DISPATCH not in sys.modules:
-        _import_quietly(module)
+def double_precision(*modules: str) -> Iterator[None]:
+    """Import modules that need JAX, and compute in float64 in this thread alone."""
+    for module in modules:
+        if module not in sys.modules or _DISPATCH not in sys.modules:
+            _import_quietly(module)
     with import_module("jax").enable_x64(True):
         yield
