@@ -29,7 +29,7 @@ def row_scores(fit):
 
 
 def sampler_target(model):
-    return Target.build(model._spec, lambda message: None)
+    return Target.build(model._spec)
 
 
 def sampler_log_likelihood(model, position=None):

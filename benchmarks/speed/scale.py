@@ -27,7 +27,7 @@ def _measure(rows: int, groups: int, levels: int) -> dict[str, float]:
     data = data.assign(x=rng.normal(size=rows), g=rng.integers(groups, size=rows))
     data["y"] = zm.stats.tweedie(np.exp(0.3 * data["x"]), 3, 1.5).rvs(random_state=rng)
     began = time.perf_counter()
-    target = Target.build(zm.Model("y ~ x + a + b + c + (1 | g)", data)._spec, lambda message: None)
+    target = Target.build(zm.Model("y ~ x + a + b + c + (1 | g)", data)._spec)
     set_up = time.perf_counter() - began
     gradient = min(timeit.repeat(lambda: target.log_posterior(target.start), number=1, repeat=20))
     return {"set_up": set_up, "gradient": gradient}

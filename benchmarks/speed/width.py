@@ -72,7 +72,7 @@ def search() -> Iterator[str]:
     }
     yield heading("Model", "The search", "The fit", "It adds")
     for name, model in models.items():
-        target = Target.build(model._spec, lambda message: None)
+        target = Target.build(model._spec)
         with one_blas_thread():
             every, one = (_seconds(partial(way, target)) for way in (find_modes, fit_coordinates))
         extra, whole = every - one, _seconds(partial(model.fit, **_QUIET))

@@ -25,9 +25,8 @@ from tests.comparison.exact import (
 )
 from tests.helpers import fit_at
 from zeromass.checks import residuals
-from zeromass.comparison import loo, plan, units
-from zeromass.comparison import marginal as nest
-from zeromass.comparison.leverage import decisive
+from zeromass.comparison import loo, marginal, plan, units
+from zeromass.comparison.leverage import high_leverage
 from zeromass.comparison.psis import psis_loo, relative_efficiency
 from zeromass.comparison.units import Units
 
@@ -140,7 +139,7 @@ def test_blocks_and_chunks_leave_each_draws_scores_as_they_are(case, small, coun
         if small:
             patch.setattr(plan, "BLOCK_VALUES", 100)
             patch.setattr(plan, "_BLOCK_ROWS", 1)
-            patch.setattr(nest, "_CHUNK_VALUES", 150)
+            patch.setattr(marginal, "_CHUNK_VALUES", 150)
         scores, distrusted = unit_scores(case.fit(data, INTERCEPTS[at], EFFECTS[effect]))
     assert_allclose(scores, expected, atol=0.002)
     assert not distrusted.any()
@@ -250,18 +249,18 @@ def test_three_effects_are_integrated_out_and_four_are_not():
     assert unit_scores(four, "g")[1].all()
 
 
-@pytest.mark.parametrize("skip_calm", [False, True])
+@pytest.mark.parametrize("skip_even", [False, True])
 @few(10)
 @given(SEEDS)
-def test_calm_weights_need_no_smoothing(skip_calm, seed):
+def test_even_weights_need_no_smoothing(skip_even, seed):
     rng = np.random.default_rng(seed)
     logs = np.hstack([rng.normal(size=(1000, 4)), -rng.exponential(size=(1000, 4))])
     logs *= np.tile([0.1, 0.69, 0.7, 3], 2) / np.ptp(logs, axis=0)
     weights = array_stats.psislw(logs.T.copy())[0]
-    elpd = psis_loo(logs, logs, np.ones(8), 1.0, skip_calm).by_unit[0]
-    expected, calm = special.logsumexp(weights + logs.T, axis=1), np.arange(8) % 4 < 2
-    assert_allclose(elpd[~calm], expected[~calm])
-    assert_allclose(elpd[calm], expected[calm], atol=0.002 if skip_calm else 1e-9)
+    elpd = psis_loo(logs, logs, np.ones(8), 1.0, skip_even).by_unit[0]
+    expected, even = special.logsumexp(weights + logs.T, axis=1), np.arange(8) % 4 < 2
+    assert_allclose(elpd[~even], expected[~even])
+    assert_allclose(elpd[even], expected[even], atol=0.002 if skip_even else 1e-9)
 
 
 def test_loo_is_exact_whether_or_not_every_unit_is_smoothed(monkeypatch):
@@ -310,7 +309,7 @@ def test_leverage_is_that_of_the_hat_matrix_of_the_rows_that_inform(hurdle, leav
     removed = design * (np.sqrt(data[["n"]].to_numpy()) if leave_out else 1)
     pieces = np.split(removed, 13 if leave_out else 26)
     leverage = np.array([np.linalg.eigvalsh(own @ inverse @ own.T).max() for own in pieces])
-    found = decisive(fit._spec, Units.of(fit._spec, leave_out).plan(fit._draws))
+    found = high_leverage(fit._spec, Units.of(fit._spec, leave_out).plan(fit._draws))
     assert_allclose(found, leverage > 0.7)
     assert leave_out or found[22] == hurdle
 

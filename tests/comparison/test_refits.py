@@ -15,6 +15,7 @@ import zeromass as zm
 from tests.comparison.exact import with_repeats
 from tests.helpers import fit_at
 from zeromass import model as model_module
+from zeromass.checks import checking
 from zeromass.comparison import refits
 from zeromass.comparison.units import Units
 from zeromass.inference import settings
@@ -230,7 +231,7 @@ def test_ctrl_c_cancels_what_an_executor_has_not_begun(fit):
 )
 def test_absurd_sizes_are_refused_before_anything_is_built(monkeypatch, method, arguments, message):
     monkeypatch.delattr(model_module, "sample")
-    monkeypatch.delattr(model_module, "draw_prior")
+    monkeypatch.delattr(checking, "draw_prior")
     with pytest.raises(zm.ModelError, match=message):
         getattr(counts(), method)(**arguments)
 

@@ -138,8 +138,7 @@ def test_the_hash_covers_every_compiled_function_and_no_plot(tmp_path):
     copy = tmp_path / "zeromass"
     shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
     hashes = [disk.source_hash(copy)]
-    sampler = "regression/sampler/{}.py".format
-    for name in ("checks/plots/fit.py", sampler("engine"), sampler("nuts"), "comparison/loo.py"):
+    for name in ("plots/fit.py", "compiler/engine.py", "inference/nuts.py", "comparison/psis.py"):
         with (copy / name).open("a") as file:
             file.write("EDITED = True\n")
         hashes.append(disk.source_hash(copy))

@@ -21,7 +21,7 @@ from zeromass.compiler import fusion, reduction, tables
 from zeromass.compiler.engine import _ENGINE, Program
 from zeromass.compiler.layout import Layout
 from zeromass.compiler.reduction import build_terms
-from zeromass.compiler.terms import Code, Column, Term
+from zeromass.compiler.terms import Column, Kernel, Term
 from zeromass.design.matrices import as_dense
 from zeromass.design.rows import blocks, number_distinct
 from zeromass.distributions.kernel.total import TOTAL, pack
@@ -94,12 +94,13 @@ def plain_sum(model, data, layout, vector):
     """Return the log-likelihood at the engine's parameters, a row at a time."""
     spec, predictors = model._spec, {"dispersion": 0.0, "zero": 0.0}
     for name, part in spec.rows.parts.items():
-        working = vector[layout._starts[name] :][: part.matrix.shape[1]]
+        working = vector[layout.starts[name] :][: part.matrix.shape[1]]
         raw = spec.design.parts[name].scaling.working_to_raw @ working
         predictors[name] = as_dense(part.matrix) @ raw + (0 if part.offset is None else part.offset)
-    for member, slot in layout._effects.items():
-        values = spec.rows.parts[member.part].varying[member.group][:, member.column]
-        predictors[member.part] += vector[slot + data[member.group].to_numpy()] * values
+    for group, term in spec.group_effects.items():
+        for own in term.components:
+            values = spec.rows.parts[own.part].varying[group][:, own.column]
+            predictors[own.part] += vector[layout.starts[own] + data[group].to_numpy()] * values
     family, y = spec.likelihood.family.name, data["y"].to_numpy()
     p = vector[layout.scalars["p"]] if family == "tweedie" else 1
     log_t = np.log(data["t"].to_numpy()) * ("log_exposure" in spec.rows.data)
@@ -209,7 +210,7 @@ def test_the_sum_beside_each_number_of_rows(threshold, seed):
 @pytest.mark.parametrize("size", [16_391, 16_392, 16_393])
 def test_the_sum_beside_the_end_of_a_tweedies_block(size):
     model, data = all_distinct(size, 0, "y ~ x0", family="tweedie", exposure="t")
-    assert assert_plain_sum(model, data, 0)[0][0].code.block == 16_392
+    assert assert_plain_sum(model, data, 0)[0][0].kernel.block == 16_392
 
 
 @pytest.mark.parametrize("columns", range(2, 15))
@@ -255,7 +256,7 @@ def test_the_collapsed_sum_at_each_level_of_nodes(size, p, sides, phi, spread, m
         y = tweedie(np.exp(log_mu[cell]), phi, power).rvs_if_positive(random_state=rng)
         packed, at = pack(y, weights, cell), log_mu + miss * rng.normal(size=len(log_mu))
         column = Column(2, None, np.arange(len(at)))
-        term = Term(Code(TOTAL, len(at)), np.ones(len(at)), packed, [[column]], [0, 1])
+        term = Term(Kernel(TOTAL, len(at)), np.ones(len(at)), packed, [[column]], [0, 1])
         got = run([term], 2 + len(at), np.array([np.log(phi), power, *at]))
         rows = weights * DENSITY(y, np.exp(at[cell]), phi, power)
         expected = [*rows[[0, 2, 3]].sum(axis=1), *np.bincount(cell, rows[1])]

@@ -155,10 +155,10 @@ def test_terms_expand_as_formulaic_expands_them(start, text):
 
 def test_a_smooth_has_no_line_in_it_and_continues_straight(frame):
     spec = zm.Model("y ~ s(x)", frame)._spec
-    basis = spec.rows.parts["mean"].smooths["s(x)"]
+    basis = spec.rows.parts["mean"].latent["s(x)"]
     assert_allclose(spec.rows.parts["mean"].matrix.T @ basis, 0, atol=1e-9)
     assert np.mean(np.sum(basis**2, axis=1)) == pytest.approx(1)
-    smooth = spec.design.parts["mean"].smooths[0]
+    smooth = spec.design.parts["mean"].latent[0]
     assert_allclose(
         np.diff(smooth.encode(pd.DataFrame({"x": [5.0, 6, 7]})), 2, axis=0), 0, atol=1e-9
     )

@@ -145,8 +145,8 @@ def test_logic_takes_only_true_and_false():
 
 def test_a_repeated_term_counts_once():
     assert_allclose(model("offset(x) + offset( `x` )")._spec.rows.parts["mean"].offset, x)
-    assert len(model("(1 | a:b) + (1 | b:a)", **FLAGS)._spec.design.blocks) == 1
-    assert len(model("s(abs(x)) + s(np.abs( x ))")._spec.design.blocks) == 1
+    assert len(model("(1 | a:b) + (1 | b:a)", **FLAGS)._spec.latent) == 1
+    assert len(model("s(abs(x)) + s(np.abs( x ))")._spec.latent) == 1
 
 
 @pytest.mark.parametrize("terms", ["a:b + `a:b`", "(1 | a:b) + (1 | `a:b`)", "s(x-a) + s(`x-a`)"])

@@ -38,7 +38,7 @@ def random_fit(model):
     for name, part in spec.design.parts.items():
         if part.labels:
             coefficients = posterior[f"{name}_coef"]
-            coefficients[:] = rng.uniform(-0.3, 0.3, coefficients.shape) / part.scaling.reaches
+            coefficients[:] = rng.uniform(-0.3, 0.3, coefficients.shape) / part.scaling.max_abs
     for name in posterior:
         if name.endswith("_effect"):
             posterior[name][:] = rng.uniform(-0.02, 0.02, posterior[name].shape)

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from zeromass.zeros.small_counts import suited_to
 
 import zeromass as zm
 from tests.strategies import BOTH_SIDES, SEEDS, logs
@@ -100,7 +99,7 @@ def test_the_negative_binomial_beside_each_switch(y, few, sides, score):
 def test_the_textbook_forms_serve_only_where_they_hold(family, few, any_shape, sides, score):
     own = likelihood_of(family)
     for y in (few, 100_000, 100_001):
-        likelihood = suited_to(own, np.array([0, y]))
+        likelihood = own.suited_to(np.array([0, y]))
         assert (likelihood is own) == (y > 100_000)
         for shape in (any_shape, *np.multiply(1e6, sides)):
             assert_exact_mass(likelihood, y, location_at(family, y, shape, score), shape, 2e-8)
@@ -111,7 +110,7 @@ def test_a_subclass_keeps_its_own_mass():
         def log_density(self, y, parameters):
             return parameters.location
 
-    likelihood = suited_to(Likelihood(Flat()), np.ones(1))
+    likelihood = Likelihood(Flat()).suited_to(np.ones(1))
     assert likelihood.evaluate("log_density", {"mean": 7.0, "y": 1.0}) == 7
 
 

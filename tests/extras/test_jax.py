@@ -9,18 +9,16 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
-from pymc.sampling.jax import get_jaxified_graph
-from zeromass.inference.jax_target import jax_log_posterior
+from pymc.sampling.jax import get_jaxified_graph, get_jaxified_logp
 
 import zeromass as zm
 from tests.distributions.test_accuracy import assert_reference_density, assert_reference_tails
 from tests.distributions.test_tweedie import assert_same_posterior
+from tests.extensions import Switching
 from tests.helpers import sampler_target
-from zeromass.compiler import tables
 from zeromass.distributions.jax_backend.density import log_density
 from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS
 from zeromass.inference import settings
-from zeromass.inference.curvature import fit_coordinates
 
 pytestmark = pytest.mark.extras
 
@@ -75,25 +73,29 @@ def test_impossible_values_and_invalid_parameters():
     [
         {"exposure": "t", "dispersion": "~ x", "zeros": zm.GroupState(group="h")},
         {"family": "gamma", "zeros": zm.Hurdle(), "detection_limit": 1e-3},
+        {"zeros": Switching(group="g", time="h")},
     ],
-    ids=["state", "limit"],
+    ids=["state", "limit", "times"],
 )
-def test_the_target_is_the_same_on_both_backends(frame, arguments, monkeypatch):
-    monkeypatch.setattr(tables, "_FEWEST_ROWS", 0)
-    monkeypatch.setattr(tables, "_WORTHWHILE", 2)
+def test_the_target_is_the_same_on_both_backends(frame, arguments):
     data = frame.assign(h=frame.index // 2, y=frame["y"].where(frame["y"] > 1e-3, 0))
-    target = sampler_target(zm.Model("y ~ x + f + (1 | g)", data, **arguments))
-    coordinates = fit_coordinates(target)
-    point = np.random.default_rng(0).normal(size=len(target.start))
-    value, gradient = jax.jit(jax.value_and_grad(jax_log_posterior(target, coordinates)))(point)
-    assert value == pytest.approx(coordinates(point)[0], abs=1e-7)
-    assert_allclose(gradient, coordinates(point)[1], atol=1e-7)
+    model = zm.Model("y ~ x + f + (1 | g)", data, **arguments)
+    target = sampler_target(model)
+    point = target.start + np.random.default_rng(0).normal(0, 0.3, len(target.start))
+    logp = get_jaxified_logp(model.to_pymc())
+    value, gradient = jax.jit(jax.value_and_grad(lambda x: logp(target.split(x))))(point)
+    assert value == pytest.approx(target.log_posterior(point)[0], abs=1e-6)
+    assert_allclose(gradient, target.log_posterior(point)[1], atol=1e-6)
 
 
 def test_a_model_fits_under_numpyro(frame, tmp_path):
     model = zm.Model("y ~ x + f", frame)
     fit = model.fit(500, seed=1, progress=False, nuts_sampler="numpyro")
     assert_same_posterior(fit.idata, model.fit(seed=1, progress=False).idata, None)
+    logp, prior = (fit.idata["sample_stats"][name] for name in ("logp", "log_prior"))
+    # The two differ by the likelihood and by the Jacobian of p, which hardly varies.
+    likelihood = fit.to_arviz()["log_likelihood"]["y"].sum("row")
+    assert np.std(logp - prior - likelihood) < 0.1 * np.std(logp)
     fit.save(tmp_path / "fit.nc")
     assert zm.load(tmp_path / "fit.nc").diagnostics.ok
 

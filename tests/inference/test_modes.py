@@ -75,7 +75,7 @@ def test_no_random_start_leads_to_a_clearly_better_mode(kind, seed):
     for _ in range(4 if kind == "state" else 15):
         start = target.start.copy()
         start[: len(best.centre)] += rng.normal(0, 1, len(best.centre))
-        start[target.extra_coordinates] = rng.uniform(-4, 3)
+        start[target.direction("p") != 0] = rng.uniform(-4, 3)
         assert Mode(fit_coordinates(target, start=start)).log_mass < best.log_mass + 2
 
 
@@ -89,7 +89,7 @@ def with_share_near_2(share, monkeypatch):
 
     def excess(sigma):
         target = sampler_target(model(sigma))
-        (p,), found = target.extra_coordinates, find_modes(target)
+        (p,), found = np.flatnonzero(target.direction("p")), find_modes(target)
         low, high = (max(m.log_mass for m in found if s * m.centre[p] > 0) for s in (-1, 1))
         return high - low - special.logit(share)
 

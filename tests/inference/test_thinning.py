@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import zeromass as zm
 from zeromass.checks import checking
-from zeromass.prediction import latent
+from zeromass.prediction import events
 
 
 @settings(max_examples=20)
@@ -41,7 +41,7 @@ def test_a_check_of_fewer_draws_differs_by_its_monte_carlo_error(state_fit, budg
 def test_events_from_fewer_draws_differ_by_their_monte_carlo_error(frame, monkeypatch):
     fit = zm.Model("y ~ x", frame).fit(seed=1, progress=False)
     whole = fit.events()
-    monkeypatch.setattr(latent, "_EVENT_BUDGET", 1)
+    monkeypatch.setattr(events, "_EVENT_BUDGET", 1)
     gaps = (fit.events()["mean"] - whole["mean"]).abs()
     assert gaps.any()
     assert np.all(gaps <= 4.5 * np.maximum(whole["sd"], 0.1) * np.sqrt(1 / 1000 + 1 / 4000))

@@ -19,9 +19,9 @@ from zeromass.comparison.refits import Refitter
 from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, totals
 from zeromass.comparison.units import Units, observations, thin_to_budget
 from zeromass.errors import ModelError, listing
-from zeromass.inference.laplace import good_k
 from zeromass.inference.posterior import Draws
 from zeromass.inference.settings import check_limited
+from zeromass.inference.summary import good_k
 
 _FEWEST_DRAWS = 100
 _MOST_RATIOS, _MOST_REFITS, _MOST_FOLDS = 100, 25, 10_000

@@ -10,7 +10,7 @@ from scipy.special import log_expit, logsumexp
 
 from zeromass.distributions.kernel.compiler import Floats, cached
 from zeromass.distributions.kernel.elementary import accumulate, exp
-from zeromass.inference.laplace import good_k
+from zeromass.inference.summary import good_k
 
 # Weights that all lie within a factor of 2 can't mislead, whatever shape their tail has.
 _EVEN_WEIGHTS = float(np.log(2))

@@ -12,9 +12,9 @@ from scipy.special import logsumexp, softmax
 
 from zeromass.compiler.target import Target
 from zeromass.inference.coordinates import Coordinates
-from zeromass.inference.laplace import good_k
 from zeromass.inference.modes import find_modes
 from zeromass.inference.posterior import Draws
+from zeromass.inference.summary import good_k
 from zeromass.parallel import one_blas_thread
 from zeromass.specification.specification import Specification
 

@@ -36,7 +36,7 @@ class Call:
     @classmethod
     def parse(cls, function: str, text: str) -> "Call":
         """Read a call, or refuse it with the term's usage."""
-        kind, arguments, settings = KINDS[function], dict[int | str, str](), dict[str, Any]()
+        kind, arguments, settings = KINDS[function], dict[int | str, str](), dict[Any, Any]()
         refusal = FormulaError(f"{function}({text}) can't be read. {kind.usage}")
         for place, piece in enumerate(_between_commas(text)):
             keyword = re.fullmatch(r"(\w+)\s*=(?!=)\s*(.*)", piece, re.DOTALL)

@@ -11,6 +11,7 @@ from zeromass.compiler.target import Target
 from zeromass.inference.coordinates import Coordinates
 from zeromass.inference.diagnostics import LEAST_ESS
 from zeromass.inference.modes import Mode, find_modes
+from zeromass.inference.summary import good_k
 from zeromass.parallel import in_threads, one_blas_thread
 from zeromass.specification.specification import Specification
 
@@ -40,11 +41,6 @@ class Resampled:
     pareto_k: float
     ess: float
     log_evidence: float
-
-
-def good_k(n_draws: int) -> float:
-    """Return the Pareto k up to which this many draws are enough (Vehtari et al. 2024)."""
-    return min(1 - 1 / np.log10(n_draws), 0.7)
 
 
 def _propose(

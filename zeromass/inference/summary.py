@@ -20,6 +20,11 @@ FEWEST_DRAWS = 100
 _PACKAGE = str(Path(__file__).parents[1])
 
 
+def good_k(n_draws: int) -> float:
+    """Return the Pareto k up to which this many draws are enough (Vehtari et al. 2024)."""
+    return min(1 - 1 / np.log10(n_draws), 0.7)
+
+
 def mean_is_unstable(mean: np.ndarray, sd: np.ndarray, width: np.ndarray, count: int) -> np.ndarray:
     """Say where the mean's Monte Carlo error is over a tenth of the bulk's size.
 
