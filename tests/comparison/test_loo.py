@@ -114,7 +114,25 @@ def test_loo_is_arvizs_and_the_large_groups_serve_arviz(frame):
         [ours.elpd, ours.se, ours.p, ours.n_data_points],
         [theirs.elpd, theirs.se, theirs.p, theirs.n_data_points],
     )
-    assert np.all((az.loo_pit(idata)["y"] >= 0) & (az.loo_pit(idata)["y"] <= 1))
+    y, x = np.repeat(frame[["y", "x"]].to_numpy(), frame["g"] % 2 + 1, axis=0).T
+    at = fit.idata["posterior"].to_dataset().stack(sample=["chain", "draw"])
+    (intercept, slope), phi, p = (
+        at[name].to_numpy()[..., None] for name in ("mean_coef", "phi", "p")
+    )
+    mu = np.exp(intercept + slope * x)
+    logs = zm.stats.tweedie(mu, phi, p).logpdf(y)
+    assert_allclose(idata["log_likelihood"]["y"].to_numpy().reshape(logs.shape), logs)
+    # The distribution function varies so little between draws that a tenth of them will do.
+    below = zm.stats.tweedie(mu[::10], phi[::10], p[::10]).cdf(y)
+    exact = np.average(below, axis=0, weights=np.exp(-logs[::10]))
+    pit = az.loo_pit(idata)["y"].to_numpy()
+    assert_allclose(pit[y > 0], exact[y > 0], atol=4.5 * np.sqrt(0.25 / 4000))
+    assert stats.kstest(pit[y == 0] / exact[y == 0], "uniform").pvalue > 1e-3
+    # Each default is a Normal(0, 2.5) on one of these, and that of p is flat.
+    unit = np.log(y.mean())
+    standard = intercept + slope * x.mean() - unit, slope * x.std(), np.log(phi) - (2 - p) * unit
+    log_prior = stats.norm(0, 2.5).logpdf(standard).sum(axis=0).ravel()
+    assert np.ptp(idata["log_prior"]["priors"].to_numpy().ravel() - log_prior) < 1e-9
     sensitivity = az.psense_summary(idata, var_names=["mean_coef"]).astype(
         {"prior": float, "likelihood": float}
     )
@@ -208,6 +226,10 @@ def test_compare_gives_arvizs_table(rain_tweedie, rain_hurdle):
     assert list(ours.index) == ["hurdle", "tweedie"]
     assert_allclose(ours[columns], theirs[columns], atol=1e-3)
     assert "'hurdle' predicts best" in repr(ours)
+    axes, gap, error = ours.plot().axes[0], theirs["elpd_diff"], theirs["dse"]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["hurdle", "tweedie"]
+    bars = np.array(axes.collections[0].get_segments())[..., 0]
+    assert_allclose(bars.T, [gap - 2 * error, gap + 2 * error], atol=1e-3)
     assert "don't decide" in zm.compare({"a": rain_hurdle, "b": rain_hurdle}).verdict
 
 
@@ -245,14 +267,14 @@ def test_what_compare_refuses(frame):
     for cause, other in refused.items():
         with pytest.raises(zm.ModelError, match=cause):
             zm.compare({"a": base, "b": other})
-    assert (
-        len(
-            zm.compare(
-                {"rounded": fit(counts, resolution=1), "count": fit(counts, family="poisson")}
-            )
-        )
-        == 2
+    table = zm.compare(
+        {"rounded": fit(counts, resolution=1), "count": fit(counts, family="poisson")}
     )
+    y, law = counts["y"], zm.stats.tweedie(1, 1, 1.5)
+    assert table["elpd"].to_dict() == {
+        "rounded": pytest.approx(np.log(law.sf(y - 0.5) - law.sf(y + 0.5)).sum()),
+        "count": pytest.approx(stats.poisson.logpmf(y, 1).sum()),
+    }
 
 
 def test_a_fit_with_events_is_scored_on_y_alone(frame):
