@@ -23,6 +23,7 @@ def test_summaries_are_those_of_the_draws_on_the_users_index(rain_hurdle, rain):
     assert draws.dims == ("chain", "draw", "row")
     assert list(summary.index) == list(draws["row"]) == [900, 5, 5]
     assert_allclose(summary["mean"], draws.mean(("chain", "draw")))
+    assert_allclose(summary["sd"], draws.std(("chain", "draw"), ddof=1))
     assert_allclose(
         summary[["lower", "upper"]].T, draws.quantile([0.25, 0.75], ("chain", "draw")), atol=0.05
     )
@@ -140,7 +141,15 @@ def test_effects_split_into_occurrence_and_amount(frame):
     assert_allclose(curve, special.expit(0.3 - 0.8 * curve.index))
     change = np.diff([fit.predict(frame.assign(x=x))["mean"].mean() for x in (0, 2)])
     assert_allclose(fit.effect("x", [0, 2]).table.loc[("2 vs 0", "total"), "mean"], change)
-    assert all(len(fit.effect(name).plot().axes) == 3 for name in ("x", "f"))
+    for name in ("x", "f"):
+        lines = [axes.lines[0] for axes in fit.effect(name).plot().axes]
+        place = lines[0].get_xdata()[:, None]
+        x = place if name == "x" else frame["x"].to_numpy()
+        level = place if name == "f" else pd.factorize(frame["f"], sort=True)[0]
+        size = np.exp(0.1 + 0.5 * x + np.array([0, 0.4, -0.2])[level])
+        occurs = np.broadcast_to(special.expit(0.3 - 0.8 * x), size.shape)
+        mean, share = (occurs * size).mean(axis=1), occurs.mean(axis=1)
+        assert_allclose([line.get_ydata() for line in lines], [mean, share, mean / share])
     with pytest.raises(zm.ModelError, match="not one of the model's predictors"):
         fit.effect("t")
 
