@@ -74,7 +74,9 @@ def test_a_sparse_fit_does_all_that_a_dense_one_does(policies, monkeypatch, tmp_
 
 def test_a_sparse_design_refuses_the_same_data(policies, monkeypatch):
     monkeypatch.setattr(encoding, "SPARSE_FROM", 0)
-    with pytest.raises(zm.DataError, match=r"rank deficient.*'north\[T.True\]'|'north'"):
+    with pytest.raises(
+        zm.DataError, match=r"rank deficient.*'north' is a combination of.*'region\[T.g\]'"
+    ):
         zm.Model("y ~ region + brand + north", policies.assign(north=policies["region"] > "f"))
     with pytest.raises(zm.DataError, match=r"log\(x\) is not finite"):
         zm.Model("y ~ region + brand + log(x)", policies)

@@ -123,25 +123,25 @@ def test_refits_of_a_short_run_have_enough_draws(runs):
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "cause"),
     [
-        {"options": {"nuts": {"zarr_store": "elsewhere"}}},
-        {"options": {"nuts": {"initial_step": "0.1"}}},
-        {"options": {"nuts": {"mindepth": 60}}},
-        {"options": {"nuts": {}, "blocking": False}},
-        {"options": {"nuts": {}, "tune": 10**12}},
-        {"options": []},
-        {"chains": 100_000},
-        {"draws": 10**9},
-        {"nuts_sampler": "other"},
+        ({"options": {"nuts": {"zarr_store": "elsewhere"}}}, "can't set nuts=.'zarr_store'"),
+        ({"options": {"nuts": {"initial_step": "0.1"}}}, "can't set nuts=.'initial_step'"),
+        ({"options": {"nuts": {"mindepth": 60}}}, "mindepth=60 is past the limit"),
+        ({"options": {"nuts": {}, "blocking": False}}, "'blocking' is not known"),
+        ({"options": {"nuts": {}, "tune": 10**12}}, "tune=.* is past the limit"),
+        ({"options": []}, "can't be used"),
+        ({"chains": 100_000}, "chains=100,000 is past the limit"),
+        ({"draws": 10**9}, "4,000,000,000 draws in all"),
+        ({"nuts_sampler": "other"}, "nuts_sampler='other' is not known"),
     ],
     ids=str,
 )
-def test_stored_settings_are_checked(fit, change):
+def test_stored_settings_are_checked(fit, change, cause):
     altered = zm.Fit(fit.model, fit.idata.copy())
     facts = altered.idata["sample_stats"].attrs
     facts["settings"] = json.dumps(json.loads(facts["settings"]) | change)
-    with pytest.raises(zm.DataError, match="stored sampler settings"):
+    with pytest.raises(zm.DataError, match=f"stored sampler settings.*{cause}"):
         altered.kfold(2)
 
 
@@ -161,7 +161,7 @@ def test_loo_gives_what_it_would_if_called_first():
     assert first.refitted == [120, 121]
     with pytest.raises(zm.ModelError, match="max_refits is 0"):
         fit.loo(max_refits=0)
-    fit.loo(max_refits=1)
+    assert_allclose(fit.loo(max_refits=1).elpd_i, first.elpd_i)
     for bad in ({"max_refits": True}, {"max_refits": 1.0}, {"max_refits": []}, {"executor": 2}):
         with pytest.raises(zm.ModelError, match=next(iter(bad))):
             fit.loo(**bad)

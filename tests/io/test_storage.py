@@ -1,4 +1,6 @@
+import errno
 import json
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -128,9 +130,11 @@ fit.save(sys.argv[1])
     result = subprocess.run(
         [sys.executable, "-c", script, saved], capture_output=True, text=True, check=False
     )
-    assert (result.stdout, result.returncode != 0) == ("loaded\n", True)
+    status = 1 if "IGN" in failure else -signal.SIGXFSZ
+    assert (result.stdout, result.returncode) == ("loaded\n", status)
     assert saved.read_bytes() == before
     if "IGN" in failure:
+        assert result.stderr.splitlines()[-1].startswith(f"OSError: [Errno {errno.EFBIG}]")
         assert list(saved.parent.iterdir()) == [saved]
 
 

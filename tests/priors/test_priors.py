@@ -34,16 +34,16 @@ def test_refusals(frame, given, message):
 
 
 @pytest.mark.parametrize(
-    "make",
+    ("make", "message"),
     [
-        lambda: priors.Normal(0, -1),
-        lambda: priors.Uniform(2, 1),
-        lambda: priors.Gamma(2),
-        lambda: priors.Normal("a"),
+        (lambda: priors.Normal(0, -1), "Normal's sigma must be a finite number above 0, not -1"),
+        (lambda: priors.Uniform(2, 1), r"lower \(2\) must be below its upper \(1\)"),
+        (lambda: priors.Gamma(2), "Gamma's beta must be a finite number above 0, not None"),
+        (lambda: priors.Normal("a"), "Normal's mu must be a finite number, not 'a'"),
     ],
 )
-def test_bad_parameters(make):
-    with pytest.raises(zm.ModelError):
+def test_bad_parameters(make, message):
+    with pytest.raises(zm.ModelError, match=message):
         make()
 
 
