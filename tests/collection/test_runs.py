@@ -3,8 +3,11 @@
 Those that a notebook fits in full are left to ``test_notebooks.py``.
 """
 
+import formulaic
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy import special
 
 from models import (
     augmentation,
@@ -50,7 +53,19 @@ def test_a_state_accounts_for_who_never_has_therapy():
 
 
 def test_more_populations_are_present_than_seen():
-    shares = occupancy.occupied(occupancy.main())
+    fit = occupancy.main()
+    shares, data, at = occupancy.occupied(fit), fit.model.data, fit.idata["posterior"]
+    finding, absent = (
+        at[f"{part}_coef"].to_numpy() @ formulaic.model_matrix(terms, data).to_numpy().T
+        for part, terms in (("mean", "spp + mined + DOY + DOP"), ("state", "mined"))
+    )
+    present = {"no": [], "yes": []}
+    for rows in data.groupby("site_spp").indices.values():
+        # By Bayes' rule, the odds of presence shrink by the chance of missing at every visit.
+        odds = special.log_expit(-finding[..., rows]).sum(axis=-1) - absent[..., rows[0]]
+        seen = data["detected"].iloc[rows].any()
+        present[data["mined"].iloc[rows[0]]].append(1 if seen else special.expit(odds).mean())
+    assert_allclose(shares["present"], [np.mean(present[mined]) for mined in shares.index])
     assert (shares["present"] > shares["seen"]).all()
     assert shares.loc["yes", "present"] < shares.loc["no", "present"]
 

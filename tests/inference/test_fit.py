@@ -118,7 +118,13 @@ def test_ctrl_c_keeps_the_draws(frame, request):
         )
     assert 500 < fit.idata.posterior.sizes["draw"] < 500_000
     assert fit.idata.posterior.attrs["complete"] == 0
-    assert np.isfinite(fit.idata.posterior["mean_coef"]).all()
+    whole = zm.Model("y ~ x", frame).fit(**QUIET).idata.posterior["mean_coef"]
+    kept, sample = fit.idata.posterior["mean_coef"], ("chain", "draw")
+    # With 250 effective draws, a mean has an error of 0.063 sds, and an sd one of 4.5%.
+    assert np.all(
+        abs(kept.mean(sample, skipna=False) - whole.mean(sample)) < 0.3 * whole.std(sample)
+    )
+    assert_allclose(kept.std(sample), whole.std(sample), rtol=0.2)
 
 
 @pytest.mark.parametrize(
@@ -173,8 +179,16 @@ def test_models_that_mean_nothing_are_refused(frame, formula, arguments, message
     ids=str,
 )
 def test_hard_data_fit_cleanly(settings):
-    fit = zm.Model("y ~ x", simulated(**settings)).fit(**QUIET)
+    data = simulated(**settings)
+    fit = zm.Model("y ~ x", data).fit(**QUIET)
     assert_recovers(fit, {"mean_coef[x]": 0.4, "p": settings.get("p", 1.5)})
+    # Too wide a posterior would recover anything, so hold it to the observed information.
+    summary, design = fit.summary(), np.c_[np.ones(len(data)), data["x"]]
+    names = ["mean_coef[Intercept]", "mean_coef[x]"]
+    mu, (phi, p) = np.exp(design @ summary.loc[names, "mean"]), summary.loc[["phi", "p"], "mean"]
+    weights = ((2 - p) * mu + (p - 1) * data["y"].to_numpy()) * mu ** (1 - p) / phi
+    errors = np.sqrt(np.diag(np.linalg.inv(design.T * weights @ design)))
+    assert_allclose(summary.loc[names, "sd"], errors, rtol=0.15)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +198,10 @@ def test_a_level_with_only_zeros(frame, arguments):
     fit = zm.Model("y ~ f", frame.assign(y=frame["y"] * (frame["f"] != "c")), **arguments).fit(
         **QUIET
     )
-    assert fit.predict({"f": ["c"]}, "prob_zero")["mean"].item() > 0.9
+    chance = fit.predict({"f": list("abc")}, "prob_zero")["mean"]
+    assert chance[2] > 0.9
+    shares = (frame["y"] == 0).groupby(frame["f"]).agg(["mean", "sem"])[:2]
+    assert np.all(np.abs(chance[:2].to_numpy() - shares["mean"]) < 2 * shares["sem"])
 
 
 def test_a_collapse_of_p_stops_the_fit():

@@ -23,6 +23,12 @@ def with_groups(count, sd):
     return zm.Model("y ~ x + (1 | g)", {"x": X, "y": y, "g": ROW % count}, family="poisson")
 
 
+def population_means(fit):
+    """Return each draw's mean over all groups at x = 0, which is that of a lognormal."""
+    at = fit.idata.posterior
+    return np.exp(at["mean_coef"].to_numpy()[..., 0] + at["mean_g_sd"].to_numpy()[..., 0] ** 2 / 2)
+
+
 def test_every_table_ends_with_the_median(state_fit, salamanders):
     summary, posterior = state_fit.summary(), state_fit.idata.posterior.to_dataset()
     theirs = az.summary(posterior, var_names=["~mean_site_effect"], kind="stats_median", round_to=9)
@@ -46,6 +52,7 @@ def test_a_population_mean_with_few_groups_is_stable_and_sensible(count):
         rows = [fit.predict({"x": [0]}, what, seed=seed).iloc[0] for what in ("mean", "y")]
         rows.append(fit.check().table.loc["positive_mean"].rename({"expected": "mean"}))
         assert all(row["lower"] < row["mean"] < min(row["upper"], 5) for row in rows)
+        assert rows[0]["mean"] == pytest.approx(population_means(fit).mean())
         found.append([row["mean"] for row in rows])
     assert np.all(np.max(found, axis=0) < 1.2 * np.min(found, axis=0))
 
@@ -67,7 +74,11 @@ def test_a_population_mean_that_cannot_be_estimated_is_withheld():
         with pytest.warns(zm.FitWarning, match=r"mean and sd of 0\. .*the 4 groups of 'g'"):
             row = fit.predict({"x": [0]}, what, seed=1).iloc[0]
         assert row[["mean", "sd"]].isna().all()
-        assert row["lower"] <= row["median"] < row["upper"]
+        draws = fit.predict_draws({"x": [0]}, "y", seed=1) if what == "y" else population_means(fit)
+        # Each is the order statistic at its share of the 4,000 draws, give or take one.
+        for name, share in {"lower": 0.055, "median": 0.5, "upper": 0.945}.items():
+            low, high = np.quantile(draws, [share - 5e-4, share + 5e-4])
+            assert low <= row[name] <= high
     check = fit.check()
     assert "the median is shown as expected" in str(check)
     expected, replicates = check.table["expected"], check.replicates
@@ -121,6 +132,9 @@ def test_a_rare_outcome_has_its_exact_mean_and_sd(rate):
     table = fit_at(zm.Model("y ~ 1", {"y": [0, 1.0] * 10}), 4000, **at).predict(what="y", seed=1)
     tolerance = 1e-9 if rate < 0.01 else 0.5  # Five times the most Monte Carlo error.
     assert_allclose(table[["mean", "sd"]], [[law.mean(), law.std()]] * 20, rtol=tolerance)
+    # Over all rows, the relative errors follow from the cumulants, which are rate k! 500^k.
+    errors = np.sqrt(np.array([2 / rate, 1.5 / rate + 0.5]) / (20 * 4000))
+    assert np.all(np.abs(table[["mean", "sd"]].mean() / [law.mean(), law.std()] - 1) < 4.5 * errors)
 
 
 @pytest.mark.parametrize("year", [0, 2])
