@@ -107,7 +107,12 @@ def test_scipy_conventions():
     assert np.isnan(law.ppf([-0.1, 1.1, np.nan])).all()
     assert isinstance(law.cdf(1), float)
     assert law.logpdf([]).shape == (0,)
-    assert tweedie([[1], [2]], 1, [1.2, 1.4, 1.6]).rvs((4, 2, 3)).shape == (4, 2, 3)
+    mu, p = np.array([[1], [2]]), np.array([1.2, 1.4, 1.6])
+    draws = tweedie(mu, 1, p).rvs((4000, 2, 3), random_state=0)
+    assert draws.shape == (4000, 2, 3)
+    assert np.all(np.abs(draws.mean(axis=0) - mu) < 4.5 * np.sqrt(mu**p / 4000))
+    zero = np.exp(-(mu ** (2 - p)) / (2 - p))
+    assert np.all(np.abs(np.mean(draws == 0, axis=0) - zero) < 4.5 * np.sqrt(zero / 4000))
 
 
 @given(logs(-3, 3), logs(-2, 2), logs(-2, 2), POWERS, logs(-30, 30))

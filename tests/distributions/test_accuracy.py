@@ -144,7 +144,12 @@ def test_tails_with_very_many_events_integrate_the_density(p, phi):
 def test_cases_that_other_packages_get_wrong(arguments, expected):
     y, *parameters = arguments
     assert_allclose(tweedie(*parameters).logpdf(y), expected, rtol=2e-8)
-    assert np.isfinite(tweedie(*parameters).logpdf_gradient(y)).all()
+    (mu, phi, p), h = parameters, 1e-7
+    by_mu, by_phi, by_p = tweedie(mu, phi, p).logpdf_gradient(y)
+    assert by_mu == pytest.approx((y - mu) / (phi * mu**p), rel=1e-10)
+    for slope, (a, b) in ((by_phi * phi, (h, 0)), (by_p, (0, h))):
+        up, down = (tweedie(mu, phi * np.exp(s * a), p + s * b).logpdf(y) for s in (1, -1))
+        assert error(slope, (up - down) / (2 * h)) < 1e-5
 
 
 @pytest.mark.parametrize("p", [1.05, 1.3, 1.6, 1.95, 2.0])

@@ -225,7 +225,7 @@ def test_a_free_variable_without_the_mass_is_allowed():
 def test_a_generative_model_is_drawn_forward_and_then_observed():
     with pm.Model() as model:
         zm.Tweedie("y", 2, 2, 1.5, shape=2)
-    prior = pm.sample_prior_predictive(50, model, compile_kwargs=QUICK, random_seed=1).prior
-    assert (prior["y"] == 0).any()
+    prior = pm.sample_prior_predictive(500, model, compile_kwargs=QUICK, random_seed=1).prior
+    assert stats.binomtest(int((prior["y"] == 0).sum()), 1000, ZERO).pvalue > 1e-3
     observed = pm.observe(model, {"y": [0.0, 1.0]})
     assert observed.compile_logp(**QUICK)({}) == pytest.approx(np.log(ZERO * PDF(1)))

@@ -88,16 +88,21 @@ def test_log_likelihood_predictive_draws_and_checks(sampled):
 
 def test_new_data_and_prior_draws(sampled):
     with regression():
-        assert pm.sample_prior_predictive(5, random_seed=1).prior_predictive["y"].shape == (
-            1,
-            5,
-            300,
-        )
+        prior = pm.sample_prior_predictive(5, random_seed=1)
         pm.set_data({"x": [-1.0, 1.0]}, coords={"day": [0, 1]})
         new = pm.sample_posterior_predictive(
             sampled[1], predictions=True, random_seed=1, progressbar=False
         )
     assert_allclose(new.predictions["y"].mean(("chain", "draw")), np.exp([-0.5, 1.5]), rtol=0.3)
+    assert prior.prior_predictive["y"].shape == (1, 5, 300)
+    for at, x, drawn in (
+        (prior.prior, X, prior.prior_predictive),
+        (sampled[1].posterior, [-1.0, 1.0], new.predictions),
+    ):
+        mu, y = np.exp(at["beta"].to_numpy() @ [np.ones(len(x)), x]), drawn["y"].to_numpy()
+        below = tweedie(mu, *(at[name].to_numpy()[..., None] for name in ("phi", "p"))).cdf(y)
+        below *= np.where(y == 0, np.random.default_rng(0).random(y.shape), 1)
+        assert stats.kstest(below.ravel(), "uniform").pvalue > 1e-3
 
 
 def test_summing_out_the_counts_gives_the_augmented_models_posterior():

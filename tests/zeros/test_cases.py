@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logit
 
 import zeromass as zm
-from tests.helpers import fit_at, row_scores, sampler_target
+from tests.helpers import fit_at, numerical_gradient, row_scores, sampler_target
 
 LOG2 = np.log(2)
 
@@ -50,7 +50,10 @@ def test_hurdle_gamma():
     fit = at({"y": [0.0, 2.0]}, values=values, family="gamma", zeros=zm.Hurdle())
     assert fit.loo().elpd == pytest.approx(-3.056570352)
     model = fit.model.to_pymc()
-    assert np.isfinite(model.compile_dlogp(mode="FAST_COMPILE")(model.initial_point())).all()
+    logp, point = model.compile_logp(mode="FAST_COMPILE"), np.array([0.3, -0.4, 0.5])
+    slopes = numerical_gradient(lambda x: logp({"standardised": x}), point)
+    gradient = model.compile_dlogp(mode="FAST_COMPILE")({"standardised": point})
+    assert_allclose(gradient, slopes, 1e-6, equal_nan=False)
     oracle = pm.logp(pm.HurdleGamma.dist(psi=0.3, alpha=2, beta=1.5), [0.0, 2.0]).eval(
         mode="FAST_COMPILE"
     )
@@ -92,9 +95,9 @@ def test_tails_of_a_count_hurdle(family):
     )
     assert set(np.unique(draws)) == {0, 1}
     target = sampler_target(zm.Model("y ~ 1", {"y": [0, 1000]}, **arguments))
-    assert np.isfinite(
-        target.log_posterior(target.start + np.eye(len(target.start))[0] * (7 - target.start[0]))[1]
-    ).all()
+    point = np.append(7, target.start[1:])
+    slopes = numerical_gradient(lambda x: target.log_posterior(x)[0], point)
+    assert_allclose(target.log_posterior(point)[1], slopes, 1e-6, 1e-6, equal_nan=False)
 
 
 def test_the_zero_part_points_to_the_zeros():
