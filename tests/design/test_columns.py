@@ -84,7 +84,8 @@ def test_whole_labels_beside_a_gap_keep_their_digits(library, first):
 @pytest.mark.parametrize(("dtype", "digits"), [(np.float64, 53), (np.float32, 24)])
 def test_labels_that_floats_have_rounded_are_refused(term, dtype, digits):
     exact = model(f"y ~ {term}", g=(2**digits - 8 + ROW % 8).astype(dtype))
-    assert exact.data["g"].nunique() == 8
+    values = {"mean_g_effect": np.arange(8)[:, None]} if "|" in term else {"mean_coef": range(8)}
+    assert_allclose(fit_at(exact, **values).predict()["mean"], np.exp(ROW % 8))
     with pytest.raises(zm.DataError, match="'g' holds labels as floats too large"):
         model(f"y ~ {term}", g=(2**digits + ROW % 8).astype(dtype))
 
@@ -222,8 +223,10 @@ def test_screen_takes_a_nan_in_arrow_as_missing():
 def test_local_times_are_not_taken_for_utc():
     local = DAYS.tz_localize("Asia/Tokyo")
     for before, now in ((local, DAYS), (DAYS, local)):
-        spec = model("y ~ v", v=before)._spec
-        assert len(as_new_rows({"v": local.tz_convert("UTC")}, spec.frame, spec.design)) == 24
+        fit = fit_at(model("y ~ v", v=before), mean_coef=[0, 1e-3])
+        spec, days = fit._spec, (DAYS - DAYS[0]).days - 9 / 24  # Tokyo is nine hours ahead.
+        for new in (local.tz_convert("UTC"), *[local] * (before is local)):
+            assert_allclose(fit.predict({"v": new})["mean"], np.exp(1e-3 * days))
         with pytest.raises(zm.DataError, match="'v' has a time zone in only one"):
             as_new_rows({"v": now}, spec.frame, spec.design)
 
