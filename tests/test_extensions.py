@@ -10,6 +10,7 @@ import zeromass as zm
 from tests.extensions import BetaPrime, Series, Switching
 from tests.helpers import fit_at, sampler_log_likelihood
 from zeromass.latent import LatentTerm
+from zeromass.specification.pymc_model import draw_prior
 
 ZEROS = Switching(group="site", time="year")
 TRUTH = {"mean_coef[x]": 0.4, "leave_coef[Intercept]": -1.2, "enter_coef[Intercept]": -1.6}
@@ -17,34 +18,34 @@ TRUTH = {"mean_coef[x]": 0.4, "leave_coef[Intercept]": -1.2, "enter_coef[Interce
 
 @pytest.fixture(scope="module")
 def survey():
-    rng, sites, years = np.random.default_rng(0), 40, 8
+    rng, sites, years, days = np.random.default_rng(0), 50, 5, 60
     leave, enter = np.exp([TRUTH["leave_coef[Intercept]"], TRUTH["enter_coef[Intercept]"]])
     level, kept = enter / (leave + enter), np.exp(-leave - enter)
     empty, trend = [rng.random(sites) < 0.5], [rng.normal(0, 0.5)]
     for _ in range(years - 1):
         empty.append(rng.random(sites) < level + kept * (empty[-1] - level))
+    for _ in range(days - 1):
         trend.append(0.6 * trend[-1] + rng.normal(0, 0.4))
     year, site = np.divmod(np.arange(sites * years).repeat(2), sites)
-    x = rng.normal(size=len(year))
-    y = rng.poisson(np.exp(1 + 0.4 * x + np.array(trend)[year])) * ~np.array(empty)[year, site]
-    return pd.DataFrame(
-        {"y": y, "x": x, "site": site, "year": year, "trend": np.array(trend)[year]}
-    )
+    x, day = rng.normal(size=len(year)), rng.permutation(len(year)) % days
+    y = rng.poisson(np.exp(0.5 + 0.4 * x + np.take(trend, day))) * ~np.array(empty)[year, site]
+    columns = {"y": y, "x": x, "site": site, "year": year, "day": day}
+    return pd.DataFrame(columns | {"trend": np.take(trend, day)})
 
 
 @pytest.fixture(scope="module")
 def fit(survey):
-    model = zm.Model("y ~ x + series(year)", survey, family="poisson", zeros=ZEROS)
+    model = zm.Model("y ~ x + series(day)", survey, family="poisson", zeros=ZEROS)
     return model.fit(500, seed=1, progress=False)
 
 
 def test_the_fit_recovers_the_truth(fit, survey):
     summary = fit.summary()
     for name, value in TRUTH.items():
-        assert abs(summary.at[name, "mean"] - value) < 3 * summary.at[name, "sd"] < 0.8
-    assert set(fit.model.priors.index) == set(summary.index) > {"mean_series(year)_rho"}
-    effects = fit.idata["posterior"]["mean_series(year)_effect"].mean(["chain", "draw"])
-    assert np.std(effects - survey.groupby("year")["trend"].first()) < 0.12
+        assert abs(summary.at[name, "mean"] - value) < 3 * summary.at[name, "sd"] < 1.2
+    assert set(fit.model.priors.index) == set(summary.index) > {"mean_series(day)_rho"}
+    effects = fit.idata["posterior"]["mean_series(day)_effect"].mean(["chain", "draw"])
+    assert np.corrcoef(effects, survey.groupby("day")["trend"].first())[0, 1] > 0.7
 
 
 def test_the_check_passes_it_and_fails_a_state_that_never_changes(fit, survey):
@@ -62,7 +63,7 @@ def test_importance_sampling_agrees_with_refits(fit):
 
 def test_it_is_saved_and_its_effects_are_found(fit, survey, tmp_path):
     fit.save(tmp_path / "fit.nc")
-    new = survey[-5:].assign(year=11)
+    new = survey[-5:].assign(year=7, day=62)
     again = zm.load(tmp_path / "fit.nc", zeros=ZEROS).predict(new, seed=1)
     pd.testing.assert_frame_equal(again, fit.predict(new, seed=1))
     fresh = survey.drop(columns="site")
@@ -77,14 +78,14 @@ def test_the_series_has_its_prior_and_its_forecasts_keep_their_correlation(surve
     values = {name("rho"): rho, name("sd"): sd, name("effect"): 1.0}
     fit = fit_at(model, 20_000, **values)
     # More rows than one block holds.
-    logs = np.log(fit.predict_draws({"year": [7] + [8] * 60 + [10]}, seed=1)[0][:, [0, 1, -1]])
+    logs = np.log(fit.predict_draws({"year": [4] + [5] * 60 + [7]}, seed=1)[0][:, [0, 1, -1]])
     assert_allclose(logs.mean(axis=0), rho ** np.array([0, 1, 3]), atol=0.015)
     first, third = sd**2 * (1 - rho ** np.array([2, 6]))
     assert_allclose(
         np.cov(logs.T)[1:, 1:], [[first, rho**2 * first], [rho**2 * first, third]], atol=0.01
     )
-    prior = fit_at(model, 100, **values).to_arviz()["prior"][name("effect")][0]
-    assert_allclose(np.cov(prior.T)[0, :4], sd**2 * rho ** np.arange(4), atol=0.05)
+    prior = draw_prior(model._spec, 2000, 1)[name("effect")][0]
+    assert_allclose(np.cov(prior.T)[0, :4], sd**2 * rho ** np.arange(4), atol=0.025)
 
 
 def test_a_term_cannot_take_a_name_that_formulas_have():

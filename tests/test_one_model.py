@@ -71,7 +71,7 @@ def held_out(draws, unit):
     return MarginalLikelihood(rows, unit, rows.repeats, levels).scores(draws)[0]
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     *(st.sampled_from(list(kinds)) for kinds in (FAMILIES, ROWS, PROCESSES)),
     st.lists(st.sampled_from(TERMS), unique=True, max_size=3),

@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 import shutil
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numba
@@ -130,7 +131,8 @@ def test_models_share_code_but_not_data(frame, monkeypatch):
 def test_the_hash_covers_every_compiled_function_and_no_plot(tmp_path):
     covered = disk.compiled_sources(PACKAGE)
     for module in pkgutil.walk_packages([str(PACKAGE)], "zeromass."):
-        for item in vars(sys.modules.get(module.name, sys)).values():
+        optional = "jax_backend" in module.name
+        for item in () if optional else vars(import_module(module.name)).values():
             if is_jitted(item) and item.__module__.startswith("zeromass"):
                 assert Path(item.py_func.__code__.co_filename) in covered
     assert not [path for path in PACKAGE.rglob("*.py") if "cache=True" in path.read_text()]

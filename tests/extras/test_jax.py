@@ -112,7 +112,7 @@ def test_a_hand_written_model_samples_under_numpyro(frame):
 
 def test_bad_requests_name_their_remedy(frame, monkeypatch):
     model = zm.Model("y ~ x", frame)
-    with pytest.raises(zm.ModelError, match="nutpie"):
+    with pytest.raises(zm.ModelError, match=r"'stan' is not known.*'nutpie', 'numpyro'"):
         model.fit(nuts_sampler="stan")
     with pytest.raises(zm.ModelError, match="cores= is an option of nutpie"):
         model.fit(nuts_sampler="numpyro", cores=2)
