@@ -11,7 +11,7 @@ import zeromass as zm
 from benchmarks.records import plain_name
 from zeromass.comparison.units import Units
 from zeromass.inference.posterior import Draws
-from zeromass.priors.defaults import WIDTH
+from zeromass.priors.distributions import WIDTH
 
 
 class Marginal:

@@ -18,7 +18,7 @@ from docs.examples.inverse_gaussian import InverseGaussian
 from tests.extensions import BetaPrime, Switching
 from tests.helpers import numerical_gradient, sampler_target
 from tests.strategies import SEEDS
-from zeromass.comparison.marginal import Level, MarginalLikelihood
+from zeromass.comparison.marginal import Level, Marginal
 from zeromass.compiler.target import Target
 from zeromass.distributions.evaluation import numpy_function
 from zeromass.families import BY_NAME, as_family
@@ -68,7 +68,7 @@ def held_out(draws, unit):
     """Return each unit's log probability given the other rows and the effects."""
     rows, process = draws.spec.rows, draws.spec.likelihood.process
     levels = {Level(process.group, is_state=True): rows.codes[process.group]} if process else {}
-    return MarginalLikelihood(rows, unit, rows.repeats, levels).scores(draws)[0]
+    return Marginal(rows, unit, rows.repeats, levels).scores(draws)[0]
 
 
 @settings(max_examples=8)

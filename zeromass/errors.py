@@ -74,9 +74,8 @@ def check_probability(argument: str, given: Any) -> None:
 def rows_of(values: pd.Series, where: Any, most: int = 3) -> str:
     """Name the first rows that a mask selects, by index label, with their values."""
     found = values[np.asarray(where)]
-    examples = ", ".join(
-        f"{listing([label])} ({listing([value])})" for label, value in found.iloc[:most].items()
-    )
+    shown = found.iloc[:most].items()
+    examples = ", ".join(f"{listing([label])} ({listing([value])})" for label, value in shown)
     if len(found) == 1:
         return f"row {examples}"
     return f"rows {examples}" + (f" and {len(found) - most:,} more" if len(found) > most else "")

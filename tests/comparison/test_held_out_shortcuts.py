@@ -257,7 +257,7 @@ def test_even_weights_need_no_smoothing(skip_even, seed):
     logs = np.hstack([rng.normal(size=(1000, 4)), -rng.exponential(size=(1000, 4))])
     logs *= np.tile([0.1, 0.69, 0.7, 3], 2) / np.ptp(logs, axis=0)
     weights = array_stats.psislw(logs.T.copy())[0]
-    elpd = psis_loo(logs, logs, np.ones(8), 1.0, skip_even).by_unit[0]
+    elpd = psis_loo(logs, logs, np.ones(8), 1.0, skip_even)[0][0]
     expected, even = special.logsumexp(weights + logs.T, axis=1), np.arange(8) % 4 < 2
     assert_allclose(elpd[~even], expected[~even])
     assert_allclose(elpd[even], expected[even], atol=0.002 if skip_even else 1e-9)

@@ -34,9 +34,8 @@ def cells_of(column: pd.Series) -> Cells:
     missing = is_missing(column)
     present = column[~missing]
     is_date = pd.api.types.is_datetime64_any_dtype(present)
-    if (
-        is_date or pd.api.types.is_numeric_dtype(present)
-    ) and present.nunique() > _MOST_NUMERIC_LEVELS:
+    is_ordered = is_date or pd.api.types.is_numeric_dtype(present)
+    if is_ordered and present.nunique() > _MOST_NUMERIC_LEVELS:
         bins = (present.rank(pct=True, method="max") * _BINS - 1e-9).astype(int)
         codes = pd.factorize(bins, sort=True)[0]
         ends = present.groupby(codes).agg(["min", "max"])

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from zeromass.checks.cells import Cells
 from zeromass.checks.request import read_request
 from zeromass.checks.result import Check
 from zeromass.checks.verdict import Subject
-from zeromass.design.groups import lies_within
 from zeromass.design.rows import blocks
 from zeromass.inference.posterior import Draws
 from zeromass.inference.settings import as_seed, check_limited, check_room
@@ -77,40 +78,23 @@ def check_draws(
         group = np.asarray(group)[np.unique(copies, return_index=True)[1]]
     group, amounts = spec.own_group if group is None else group, spec.likelihood.family.has_amounts
     request = read_request(frame, group, by, statistics, amounts)
-    described = (
-        "known groups' states and effects as fitted"
-        if conditional
-        else "with group states and effects redrawn"
-    )
-    subject = Subject(
-        title(spec),
-        request.group,
-        described if spec.design.groupings else "",
-        _features(spec, None if request.groups is None else request.groups.codes),
-        prior,
-        len(draws),
-        spec.design.roles.exposure,
-    )
-    request = replace(
-        request,
-        by=[cells.take(copies) for cells in request.by],
-        groups=request.groups and request.groups.take(copies),
-    )
+    fitted = "known groups' states and effects as fitted"
+    how = fitted if conditional else "with group states and effects redrawn"
+    has = _features(spec, request.groups)
+    how, exposure = how * bool(spec.design.groupings), spec.design.roles.exposure
+    subject = Subject(title(spec), request.group, how, has, prior, len(draws), exposure)
+    cells, groups = [own.take(copies) for own in request.by], request.groups
+    request = replace(request, by=cells, groups=groups and groups.take(copies))
     draws = draws.thin(max(_FEWEST_REPLICATES, _BUDGET // len(copies)))
     simulated = replicates(draws, conditional, seed, "Simulating" * progress)
     return Check(spec.rows.y[copies], simulated, request, subject, prob)
 
 
-def _features(spec: Specification, checked: np.ndarray | None) -> frozenset[str]:
+def _features(spec: Specification, checked: Cells | None) -> frozenset[str]:
     """Return what the model already has, so that the verdict doesn't suggest it."""
     likelihood, parts, state = spec.likelihood, spec.design.parts, spec.likelihood.process
-    same = {
-        name
-        for name, codes in spec.rows.codes.items()
-        if checked is not None
-        and lies_within(codes, checked).all()
-        and lies_within(checked, codes).all()
-    }
+    own = [] if checked is None else pd.factorize(checked.codes)[0]
+    same = {k for k, v in spec.rows.codes.items() if np.array_equal(pd.factorize(v)[0], own)}
     hurdle = any(isinstance(mechanism, Hurdle) for mechanism in likelihood.mechanisms)
     features = {
         "hurdle": hurdle,

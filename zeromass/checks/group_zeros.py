@@ -38,9 +38,8 @@ def _fresh_groups(draws: Draws, new: Any, group: str | None) -> tuple[Plan, pd.I
         rows = replace(rows, repeats=repeats).take(repeats > 0)
     if len(rows) == 0:
         raise DataError("new has no complete row with any exposure, so it has no group.")
-    labels, unit = group_rows(
-        (spec.frame if new is None else frame).iloc[rows.position], "group", group
-    )
+    source = spec.frame if new is None else frame
+    labels, unit = group_rows(source.iloc[rows.position], "group", group)
     if absent := [name for name in spec.design.groupings if name not in rows.codes]:
         raise DataError(f"new needs the column {absent[0]!r}, to say which rows share a group.")
     zeros = dict.fromkeys(("y", *spec.design.roles.observed), np.zeros(len(rows)))
@@ -84,9 +83,8 @@ def _plan(draws: Draws, rows: Rows, unit: np.ndarray, levels: list[Level]) -> Pl
     """Return the plan for sets of rows, each with groups of its own."""
     partitions = [_apart(rows.codes[level.group], unit) for level in levels]
     not_integrated = np.zeros(unit.max() + 1, bool)
-    return Plan(
-        rows, unit, rows.repeats, levels, partitions, dimensions(draws.spec, levels), not_integrated
-    )
+    size = dimensions(draws.spec, levels)
+    return Plan(rows, unit, rows.repeats, levels, partitions, size, not_integrated)
 
 
 def _all_zero(draws: Draws, plan: Plan) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -24,10 +24,7 @@ def _column(frame: pd.DataFrame, argument: str, given: Any) -> pd.Series:
         require_columns(frame, names := group_columns(given, frame), f"{argument}=")
         if len(names) == 1:
             return frame[names[0]]
-        labels = [
-            np.array(cells.labels)[cells.codes]
-            for cells in (cells_of(frame[name]) for name in names)
-        ]
+        labels = [np.array(c.labels)[c.codes] for c in (cells_of(frame[name]) for name in names)]
         return pd.Series(map(":".join, zip(*labels, strict=True)), frame.index, name=given)
     if np.ndim(given) != 1 or len(given) != len(frame):
         raise ModelError(
@@ -35,9 +32,8 @@ def _column(frame: pd.DataFrame, argument: str, given: Any) -> pd.Series:
             f"that were fitted, not this {type(given).__name__}."
         )
     if isinstance(given, pd.Series) and not given.index.equals(frame.index):
-        labelled = (
-            given.index.is_unique and frame.index.is_unique and given.index.isin(frame.index).all()
-        )
+        unique = given.index.is_unique and frame.index.is_unique
+        labelled = unique and given.index.isin(frame.index).all()
         given = given.loc[frame.index] if labelled else given
     values = plain_column(given).array if isinstance(given, pd.Series) else np.asarray(given)
     return pd.Series(values, frame.index, name=getattr(given, "name", None) or argument)
@@ -50,12 +46,10 @@ def read_request(
     own = {} if own is None else own
     if not isinstance(own, Mapping) or not all(callable(function) for function in own.values()):
         raise ModelError('statistics= takes functions of y by name, such as {"total": np.sum}.')
-    several = isinstance(by, list | tuple) and (
-        len(by) != len(frame) or set(by) <= set(frame.columns)
-    )
-    columns = [
-        _column(frame, "by", item) for item in ([] if by is None else by if several else [by])
-    ]
+    listed = isinstance(by, list | tuple)
+    several = listed and (len(by) != len(frame) or set(by) <= set(frame.columns))
+    items = [] if by is None else by if several else [by]
+    columns = [_column(frame, "by", item) for item in items]
     cells = [Cells(None, [""], np.zeros(len(frame), np.intp)), *map(cells_of, columns)]
     groups = None
     if group is not None:
@@ -64,9 +58,7 @@ def read_request(
             frame, group = column.to_frame(str(column.name)), str(column.name)
         labels, codes = group_rows(frame, "group", group)
         groups = Cells(group, list(labels), codes)
-    return Statistics(
-        cells, groups, {str(name): function for name, function in own.items()}, amounts
-    )
+    return Statistics(cells, groups, {str(name): one for name, one in own.items()}, amounts)
 
 
 def check(
@@ -95,10 +87,11 @@ def check(
     prob : float
         The probability of the intervals.
     """
-    for name, maker in (
-        ("observed_data", "pm.sample"),
-        ("posterior_predictive", "pm.sample_posterior_predictive"),
-    ):
+    makers = {
+        "observed_data": "pm.sample",
+        "posterior_predictive": "pm.sample_posterior_predictive",
+    }
+    for name, maker in makers.items():
         if not isinstance(idata, xr.DataTree) or name not in idata.children:
             raise DataError(
                 f"idata must be a DataTree with the group {name!r}, which {maker} gives."

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from zeromass.comparison.marginal import MarginalLikelihood
+from zeromass.comparison.marginal import Marginal
 from zeromass.comparison.units import Units
 from zeromass.inference.posterior import Draws
 
@@ -18,9 +18,7 @@ def loo_residuals(draws: Draws, seed: int) -> pd.DataFrame:
     draws = draws.thin(int(np.clip(_BUDGET // plan.evaluations, _FEWEST_DRAWS, _MOST_DRAWS)))
     sized = draws.sized_for(plan.evaluations)
 
-    def chances(
-        block: np.ndarray, marginal: MarginalLikelihood
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def chances(block: np.ndarray, marginal: Marginal) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         of_y, over_survival = marginal.scores(sized), marginal.scores(sized, instead="survival")
         fitted = marginal.scores(sized, "joint") if spec.design.roles.observed else of_y
         weights = np.exp(fitted.min(axis=0) - fitted)
@@ -35,7 +33,6 @@ def loo_residuals(draws: Draws, seed: int) -> pd.DataFrame:
         above[block], at[block] = found
     at *= (plan.rows.y == 0) | spec.is_discrete
     row, kind = units.reported, same[units.reported]
-    beyond = np.clip(
-        above[kind] + np.random.default_rng(seed).random(len(row)) * at[kind], 1e-300, 1 - 1e-16
-    )
+    within = np.random.default_rng(seed).random(len(row)) * at[kind]
+    beyond = np.clip(above[kind] + within, 1e-300, 1 - 1e-16)
     return pd.DataFrame({"pit": 1 - beyond, "residual": -ndtri(beyond)}, index=spec.index[row])

@@ -38,9 +38,8 @@ def _has_no_mean(replicates: pd.Series) -> bool:
     low, high = np.quantile(values, [0.055, 0.945], method="inverted_cdf")
     with np.errstate(over="ignore", invalid="ignore"):
         mean, sd, width = values.mean(), values.std(), high - low
-    return bool(
-        mean_is_unstable(mean, sd, width, len(values)) or (width > 0 and not low <= mean <= high)
-    )
+    outside = width > 0 and not low <= mean <= high
+    return bool(outside or mean_is_unstable(mean, sd, width, len(values)))
 
 
 class Check:
@@ -71,20 +70,12 @@ class Check:
         check_probability("prob", prob)
         with np.errstate(over="ignore", invalid="ignore"):  # A wide prior gives huge values.
             observed, chunks = statistics(y[None]), [statistics(chunk) for chunk in replicates]
-            self.replicates = pd.DataFrame(
-                {str(key): np.concatenate([chunk[key] for chunk in chunks]) for key in observed},
-                dtype=float,
-            )
-            rows = [
-                _row(float(v[0]), self.replicates[str(key)].to_numpy(), prob)
-                for key, v in observed.items()
-            ]
+            joined = {str(key): np.concatenate([one[key] for one in chunks]) for key in observed}
+            self.replicates = drawn = pd.DataFrame(joined, dtype=float)
+            rows = [_row(float(v[0]), drawn[str(k)].to_numpy(), prob) for k, v in observed.items()]
         self.statistics, self.subject, self.prob = list(observed), subject, prob
-        self.table = pd.DataFrame(
-            rows,
-            index=self.replicates.columns.rename("statistic"),
-            columns=["observed", "expected", "lower", "upper", "p_value"],
-        )
+        columns = ["observed", "expected", "lower", "upper", "p_value"]
+        self.table = pd.DataFrame(rows, drawn.columns.rename("statistic"), columns)
         unbounded = (str(key) for key in observed if not key.is_bounded)
         self._medians = [name for name in unbounded if _has_no_mean(self.replicates[name])]
         self.table.loc[self._medians, "expected"] = self.replicates[self._medians].median()

@@ -49,9 +49,7 @@ def _noise(zero_share: float, count: int, rng: np.random.Generator) -> np.ndarra
     for p in _SIMULATED_POWERS:
         law = tweedie.from_zero_fraction(1.0, zero_share, p)
         samples = law.rvs_if_positive((_SIMULATIONS, size), rng)
-        spread = np.log([_observed(sample) for sample in samples]).std(axis=0) * np.sqrt(
-            size / count
-        )
+        spread = np.log(list(map(_observed, samples))).std(axis=0) * np.sqrt(size / count)
         # The share of zeros is an estimate too.
         error = np.sqrt(zero_share / count) * (1 - zero_share)
         shares = np.clip(
@@ -92,34 +90,26 @@ class Screen:
             positives, share = y[y > 0], float(np.mean(y == 0))
             row: dict[str, Any] = {"rows": len(y), "zero_share": share}
             if len(positives) > 1:
-                row |= {
-                    "positive_mean": positives.mean(),
-                    "positive_variance": positives.var(ddof=1),
-                }
+                row.update(positive_mean=positives.mean(), positive_variance=positives.var(ddof=1))
             if share > 0 and len(positives) >= _FEWEST_POSITIVES:
                 observed, implied = _observed(positives), _implied(share, _POWERS)
                 gaps = np.abs(np.log(implied / np.maximum(observed, 1e-300)[:, None]))
                 fitting = _POWERS[(gaps < limit * _noise(share, len(positives), rng)).all(axis=0)]
                 row |= dict(zip(MEASURES, observed, strict=True))
-                row |= {
-                    f"p_from_{name}": _POWERS[gap.argmin()]
-                    for name, gap in zip(MEASURES, gaps, strict=True)
-                }
+                row["p_from_cv"], row["p_from_log_gap"] = _POWERS[gaps.argmin(axis=1)]
                 row |= {"reconcilable": len(fitting) > 0}
                 row |= {"p_lower": fitting[0], "p_upper": fitting[-1]} if len(fitting) else {}
                 law = tweedie.from_zero_fraction(y.mean(), share, _POWERS)
                 columns = {"phi": law.phi, "positive_variance": law.var_if_positive()}
-                curves[label] = pd.DataFrame(
-                    columns | dict(zip(MEASURES, implied, strict=True)), _POWERS
-                )
+                columns |= dict(zip(MEASURES, implied, strict=True))
+                curves[label] = pd.DataFrame(columns, _POWERS)
             rows[label] = row
         names = (
             "rows zero_share positive_mean positive_variance cv log_gap p_from_cv p_from_log_gap "
             "p_lower p_upper reconcilable"
         )
-        self.table = pd.DataFrame(rows.values(), list(rows), names.split()).astype(
-            {"reconcilable": "boolean"}
-        )
+        table = pd.DataFrame(rows.values(), list(rows), names.split())
+        self.table = table.astype({"reconcilable": "boolean"})
         self.implied = pd.concat(curves, names=["cell", "p"]) if curves else pd.DataFrame()
         if _look_like_counts(cells):
             self.verdict = (
@@ -139,11 +129,8 @@ class Screen:
         judged = self.table["reconcilable"].dropna()
         if judged.empty:
             return f"Nothing can be said without some zeros and {_FEWEST_POSITIVES} positives."
-        where = (
-            ""
-            if len(self.table) == 1
-            else f" in {(~judged).sum() or len(judged)} of {len(self.table)} cells"
-        )
+        count = len(self.table)
+        where = "" if count == 1 else f" in {(~judged).sum() or len(judged)} of {count} cells"
         if self.reconcilable:
             row = self.table.iloc[0]
             powers = where or f", with p from {row['p_lower']:.2f} to {row['p_upper']:.2f}"
@@ -160,9 +147,8 @@ class Screen:
         )
 
     def __repr__(self) -> str:
-        table = self.table.drop(columns=list(MEASURES)).to_string(
-            float_format="{:.4g}".format, na_rep=""
-        )
+        shown = self.table.drop(columns=list(MEASURES))
+        table = shown.to_string(float_format="{:.4g}".format, na_rep="")
         return f"{table}\n\n{self.verdict}"
 
     def plot(self) -> "Figure":
@@ -193,6 +179,5 @@ def screen(y: Any, by: Any = None, seed: int = 0) -> Screen:
     if by is None:
         return Screen({"all": values.to_numpy()}, seed)
     cells = cells_of(by if isinstance(by, pd.Series) else pd.Series(np.asarray(by), name="by"))
-    return Screen(
-        {label: values.to_numpy()[cells.codes == k] for k, label in enumerate(cells.labels)}, seed
-    )
+    split = {label: values.to_numpy()[cells.codes == k] for k, label in enumerate(cells.labels)}
+    return Screen(split, seed)

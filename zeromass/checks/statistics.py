@@ -31,11 +31,8 @@ class Statistic(NamedTuple):
     def __str__(self) -> str:
         if self.cell is None:
             return self.kind
-        return (
-            f"{self.kind}[{self.cell}]"
-            if self.column is None
-            else f"{self.kind}[{self.column}={self.cell}]"
-        )
+        column = "" if self.column is None else f"{self.column}="
+        return f"{self.kind}[{column}{self.cell}]"
 
 
 @dataclass(frozen=True)
@@ -88,9 +85,8 @@ class Statistics:
             mean = total(y) / np.maximum(count, 1)
             deviations = (y - (mean if cells.column is None else mean[:, cells.codes])) * (1 - zero)
             kinds["positive_mean"] = np.where(count > 0, mean, np.nan)
-            kinds["positive_variance"] = total(deviations**2) / np.where(
-                count > 1, count - 1, np.nan
-            )
+            freedom = np.where(count > 1, count - 1, np.nan)
+            kinds["positive_variance"] = total(deviations**2) / freedom
         return {
             Statistic(kind, cells.column, None if cells.column is None else label): values[:, k]
             for kind, values in kinds.items()
@@ -114,9 +110,8 @@ class Statistics:
     def _of_groups(self, zero: np.ndarray) -> dict[Statistic, np.ndarray]:
         sizes = self._group_members.sum(axis=0)
         zeros, share = zero @ self._group_members, zero.mean(axis=1, keepdims=True)
-        products = ((zeros - sizes * share) ** 2).sum(axis=1) - (
-            zero.shape[1] * share * (1 - share)
-        )[:, 0]
+        squares = (zero.shape[1] * share * (1 - share))[:, 0]
+        products = ((zeros - sizes * share) ** 2).sum(axis=1) - squares
         result = {
             Statistic("all_zero_groups"): (zeros == sizes).sum(axis=1),
             Statistic("any_positive_groups"): (zeros < sizes).sum(axis=1),
@@ -128,9 +123,8 @@ class Statistics:
         for low in range(0, largest + 1, width):
             high = min(low + width - 1, largest)
             label = str(low) if low == high else f"{low} to {high}"
-            result[Statistic(HISTOGRAM, None, label)] = ((zeros >= low) & (zeros <= high)).sum(
-                axis=1
-            )
+            within = (zeros >= low) & (zeros <= high)
+            result[Statistic(HISTOGRAM, None, label)] = within.sum(axis=1)
         return result
 
 

@@ -1,5 +1,6 @@
 """Which statistics failed, and what that means."""
 
+import re
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,31 +10,19 @@ from zeromass.errors import in_words
 
 FALSE_ALARM_RATE = 0.05
 _MOST_SHOWN = 6
-# What the data have, when a statistic is above and when it is below its expectation.
+# What the data have, when a statistic is [above|below] its expectation.
 _FINDINGS = {
-    "zeros": ("more zeros", "fewer zeros"),
-    "positive_mean": ("larger positives", "smaller positives"),
-    "positive_variance": ("more varied positives", "less varied positives"),
-    "positive_q90": (
-        "a higher 90th percentile of the positives",
-        "a lower 90th percentile of the positives",
-    ),
-    "positive_q99": (
-        "a higher 99th percentile of the positives",
-        "a lower 99th percentile of the positives",
-    ),
-    "positive_max": ("a larger maximum", "a smaller maximum"),
-    "all_zero_groups": ("more all-zero groups", "fewer all-zero groups"),
-    "any_positive_groups": ("more groups with a positive", "fewer groups with a positive"),
-    "one_positive_groups": (
-        "more groups with exactly one positive",
-        "fewer groups with exactly one positive",
-    ),
-    "zero_covariance": (
-        "zeros that cluster more within groups",
-        "zeros that cluster less within groups",
-    ),
-    HISTOGRAM: ("more groups", "fewer groups"),
+    "zeros": "[more|fewer] zeros",
+    "positive_mean": "[larger|smaller] positives",
+    "positive_variance": "[more|less] varied positives",
+    "positive_q90": "a [higher|lower] 90th percentile of the positives",
+    "positive_q99": "a [higher|lower] 99th percentile of the positives",
+    "positive_max": "a [larger|smaller] maximum",
+    "all_zero_groups": "[more|fewer] all-zero groups",
+    "any_positive_groups": "[more|fewer] groups with a positive",
+    "one_positive_groups": "[more|fewer] groups with exactly one positive",
+    "zero_covariance": "zeros that cluster [more|less] within groups",
+    HISTOGRAM: "[more|fewer] groups",
 }
 # It mirrors all_zero_groups, so it is no further chance of a false alarm.
 _MIRROR = "any_positive_groups"
@@ -86,13 +75,12 @@ def failures(table: pd.DataFrame, replicates: pd.DataFrame) -> list[str]:
 
 
 def _finding(statistic: Statistic, row: pd.Series) -> str:
-    words = _FINDINGS.get(
-        statistic.kind, (f"a higher {statistic.kind}", f"a lower {statistic.kind}")
-    )
+    words = _FINDINGS.get(statistic.kind, f"a [higher|lower] {statistic.kind}")
+    chosen = r"\2" if row["observed"] < row["lower"] else r"\1"
+    finding = re.sub(r"\[(\w+)\|(\w+)]", chosen, words, count=1)
     where = "" if statistic.column is None else f" where {statistic.column} is {statistic.cell}"
     if statistic.kind == HISTOGRAM:
         where = f" with {statistic.cell} zeros"
-    finding = words[int(row["observed"] < row["lower"])]
     return f"- {finding}{where}: {row['observed']:.5g} against {row['expected']:.5g} expected"
 
 
@@ -111,9 +99,8 @@ def _advice(failed: list[Statistic], table: pd.DataFrame, subject: Subject) -> l
             "zeros=zm.Hurdle()": "hurdle" not in has,
         }
         offered = " or ".join(option for option, new in options.items() if new)
-        advice.append(
-            f"For the number of zeros, try {offered or 'other terms in the zero formula'}."
-        )
+        offered = offered or "other terms in the zero formula"
+        advice.append(f"For the number of zeros, try {offered}.")
     if any("group" in kind or kind == "zero_covariance" for kind in pooled):
         levels = {
             "state": f"a group state, zm.GroupState(group={group!r})",
@@ -121,20 +108,15 @@ def _advice(failed: list[Statistic], table: pd.DataFrame, subject: Subject) -> l
             "intercept": f"a random intercept, (1 | {group})",
         }
         offered = "; or ".join(text for name, text in levels.items() if name not in has)
-        advice.append(
-            f"For the pattern of zeros within {group}, try {offered or 'covariates of the groups'}."
-        )
+        offered = offered or "covariates of the groups"
+        advice.append(f"For the pattern of zeros within {group}, try {offered}.")
     if any(kind.startswith("positive_") for kind in pooled):
-        other = (
-            'a hurdle with family="gamma" or "lognormal"'
-            if "hurdle" not in has
-            else "another family"
-        )
+        two_part = 'a hurdle with family="gamma" or "lognormal"'
+        other = "another family" if "hurdle" in has else two_part
         if "counts" in has:
             other = "a group effect" if "dispersion" in has else 'family="negative_binomial"'
-        advice.append(
-            f"For the positives, try {'a dispersion formula or ' * ('dispersion' in has)}{other}."
-        )
+        formula = "a dispersion formula or " * ("dispersion" in has)
+        advice.append(f"For the positives, try {formula}{other}.")
     for column in dict.fromkeys(s.column for s in failed if s.column and s.kind not in pooled):
         if column in ("exposure", subject.exposure) and subject.exposure:
             advice.append(
@@ -166,10 +148,8 @@ def word_verdict(
             "That does not show that the model or its mechanism is right: others may fit as well."
         )
     by_name = {str(statistic): statistic for statistic in statistics}
-    lines = [
-        f"The model fails {len(failed)} of {count} statistics, allowing for their number. The data "
-        "have"
-    ]
+    tally = f"{len(failed)} of {count} statistics"
+    lines = [f"The model fails {tally}, allowing for their number. The data have"]
     lines += [_finding(by_name[name], table.loc[name]) for name in failed[:_MOST_SHOWN]]
     if len(failed) > _MOST_SHOWN:
         lines.append(f"- and {len(failed) - _MOST_SHOWN} more, listed in .failed")

@@ -93,30 +93,22 @@ def compare(
     for name, item in fits.items():
         if not isinstance(item, Scorable | LeaveOneOut | KFold):
             raise ModelError(f"{name!r} is a {type(item).__name__}, not the result of model.fit().")
-    models: dict[str, Scorable] = {
-        name: item for name, item in fits.items() if isinstance(item, Scorable)
-    }
-    scored: dict[str, Any] = {
-        name: item for name, item in fits.items() if not isinstance(item, Scorable)
-    }
+    models: dict[str, Scorable] = {k: v for k, v in fits.items() if isinstance(v, Scorable)}
+    scored: dict[str, Any] = {name: item for name, item in fits.items() if name not in models}
     seen = {name: fit.observations(leave_out) for name, fit in models.items()}
     seen |= {name: score.observations for name, score in scored.items()}
     first, *others = fits
     for other in others:
         if cause := seen[first].difference(seen[other]):
             raise ModelError(f"{first!r} and {other!r} can't be compared: {cause}.")
-    scores = {
-        n: scored[n] if n in scored else models[n].loo(leave_out, progress=progress) for n in fits
-    }
+    scored |= {name: fit.loo(leave_out, progress=progress) for name, fit in models.items()}
+    scores = {name: scored[name] for name in fits}
     # Results follow their own order of levels. Taking each unit's best score out changes neither
     # weights nor differences, and keeps stacking's exponentials from underflowing.
-    pointwise = pd.DataFrame(
-        {n: s.elpd_i.to_numpy()[pd.unique(seen[n].unit)] for n, s in scores.items()}
-    )
+    aligned = {name: s.elpd_i.to_numpy()[pd.unique(seen[name].unit)] for name, s in scores.items()}
+    pointwise = pd.DataFrame(aligned)
     relative = pointwise.sub(pointwise.max(axis=1), axis=0)
-    shifted = {
-        n: replace(s, elpd_i=s.elpd_i.copy(data=relative[n].to_numpy())) for n, s in scores.items()
-    }
+    shifted = {k: replace(s, elpd_i=s.elpd_i.copy(data=relative[k])) for k, s in scores.items()}
     table = Comparison(azs.compare(shifted, round_to="none"))
 
     clusters = {name: codes for s in seen.values() for name, codes in s.clusters.items()}
@@ -125,10 +117,7 @@ def compare(
         _cluster_errors(table, pointwise, clusters[cluster])
     if models:  # All face the same grouping, whether or not they model it.
         common = clusters[cluster] if cluster else leave_out
-        failed = {
-            name: _kinds(fit.check(common, progress=progress).failed)
-            for name, fit in models.items()
-        }
+        failed = {k: _kinds(v.check(common, progress=progress).failed) for k, v in models.items()}
         table["failed_checks"] = pd.Series(failed)
     table.verdict = _verdict(table, cluster)
     return table

@@ -7,14 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from zeromass.comparison import psis
 from zeromass.comparison.leverage import high_leverage
-from zeromass.comparison.psis import (
-    Estimates,
-    log_mean_exp,
-    monte_carlo_error,
-    psis_loo,
-    relative_efficiency,
-)
 from zeromass.comparison.refits import Refitter
 from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, totals
 from zeromass.comparison.units import Units, observations, thin_to_budget
@@ -30,16 +24,10 @@ _MOST_SMOOTHED = 1000
 
 
 def leave_one_out(
-    draws: Draws,
-    idata: xr.DataTree,
-    leave_out: str | None,
-    max_refits: int | None,
-    refitter: Refitter,
+    draws: Draws, idata: xr.DataTree, leave_out: str | None, limit: int | None, refitter: Refitter
 ) -> LeaveOneOut:
     """Score by importance sampling, and refit the units for which that can't be trusted."""
-    most_ratios, most_refits = (
-        (_MOST_RATIOS, _MOST_REFITS) if max_refits is None else [max_refits] * 2
-    )
+    most_ratios, most_refits = (_MOST_RATIOS, _MOST_REFITS) if limit is None else (limit, limit)
     if len(draws) < _FEWEST_DRAWS:
         raise ModelError(
             f"LOO needs {_FEWEST_DRAWS} or more draws, not {len(draws)}. Fit with more."
@@ -50,18 +38,20 @@ def leave_one_out(
     thinned = thin_to_budget(draws, plan)
     posterior, facts = idata["posterior"].to_dataset(), sampler_facts(idata)
     # Resampling repeats draws in no order, which ArviZ's sample size can't see.
-    ess = facts.get("importance_ess") or relative_efficiency(posterior) * len(draws)
+    resampled = facts.get("importance_ess")
+    ess = resampled or psis.relative_efficiency(posterior) * len(draws)
     efficiency = ess / len(draws) if len(thinned) == len(draws) else min(1.0, ess / len(thinned))
     copies = np.bincount(same[units.reported]).astype(float)
 
-    def estimate(block: np.ndarray, of_y: np.ndarray, fitted: np.ndarray) -> Estimates:
-        return psis_loo(of_y, fitted, copies[block], efficiency, len(first) > _MOST_SMOOTHED)
+    def estimate(block: np.ndarray, of_y: np.ndarray, fitted: np.ndarray) -> tuple[Any, Any]:
+        return psis.psis_loo(of_y, fitted, copies[block], efficiency, len(first) > _MOST_SMOOTHED)
 
     scores, distrusted = np.empty((3, len(first))), np.zeros(len(first), bool)
     influence = np.zeros(len(thinned))
-    for block, found, doubts in plan.scores(thinned, estimate, "Scoring" * refitter.progress):
-        scores[:, block], distrusted[block] = found.by_unit, doubts
-        influence += found.by_draw
+    label = "Scoring" * refitter.progress
+    for block, (found, by_draw), doubts in plan.scores(thinned, estimate, label):
+        scores[:, block], distrusted[block] = found, doubts
+        influence += by_draw
     elpd, in_sample, pareto_k = scores
     # Leverage means nothing where tight priors leave the draws no room to learn from a unit.
     distrusted |= high_leverage(spec, plan) & (in_sample - elpd > 1e-6)
@@ -90,7 +80,7 @@ def leave_one_out(
         p_loo_i=by_unit(in_sample - elpd, labels),
         observations=observations(spec, leave_out),
         refitted=units.labels[np.isin(same, doubted)].tolist(),
-        mcse=monte_carlo_error(influence) / np.sqrt(efficiency if "importance_ess" in facts else 1),
+        mcse=psis.monte_carlo_error(influence) / np.sqrt(efficiency if resampled else 1),
         n_available=len(draws),
     )
 
@@ -100,9 +90,8 @@ def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Ref
     check_limited("k", k, _MOST_FOLDS, least=2)
     spec, leave_out = draws.spec, draws.spec.own_group if leave_out is None else leave_out
     if leave_out is None and spec.rows.repeats.max() > 1:  # Copies of a row go to separate folds.
-        spec = replace(
-            spec, rows=replace(spec.rows.take(spec.copies()), repeats=np.ones(len(spec.copies())))
-        )
+        copies = spec.rows.take(spec.copies())
+        spec = replace(spec, rows=replace(copies, repeats=np.ones(len(copies))))
         draws = replace(draws, spec=spec)
     units = Units.of(spec, leave_out)
     shuffled = np.random.default_rng(seed).permutation(pd.unique(units.of_row))
@@ -111,7 +100,7 @@ def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Ref
     elpd[np.concatenate(folds)], sound = refitter.by_fold(spec, units, folds, seed)
     plan, same = units.merged_plan(draws, refitted=True)
     in_sample = np.empty(plan.n_units)
-    averages = plan.scores(thin_to_budget(draws, plan), lambda _, of_y, fitted: log_mean_exp(of_y))
+    averages = plan.scores(thin_to_budget(draws, plan), lambda _, y, fitted: psis.log_mean_exp(y))
     for block, average, _ in averages:
         in_sample[block] = average
     in_sample = in_sample[same]

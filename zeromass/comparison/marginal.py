@@ -48,7 +48,7 @@ class _Sums:
         return np.bincount(self.group, by_row)[self.owner] - np.bincount(self.piece, removed)
 
 
-class MarginalLikelihood:
+class Marginal:
     """Scores the units in a block of whole top-level groups.
 
     Parameters
@@ -70,9 +70,8 @@ class MarginalLikelihood:
         self._over_time: tuple[_Sums, Omissions] | None = None
         for level, own in codes.items():
             # A state's sums are by period. Those by group follow, if any group has several.
-            periods = Periods.of(
-                own[order], self._rows.data.get("time") if level.is_state else None
-            )
+            time = self._rows.data.get("time") if level.is_state else None
+            periods = Periods.of(own[order], time)
             self._sums.append(top := _Sums(periods.of_row, periods.first_row, self._unit, top))
             if periods.steps:
                 inner, top = top, _Sums(*number_distinct([own[order]], len(own)), self._unit, top)
@@ -96,9 +95,8 @@ class MarginalLikelihood:
         # A few draws go ahead to find the modes, from which all others then start.
         for chunk in [slice(_PILOT_DRAWS), *chunks] if integrated else chunks:
             self._draws = draws.take(chunk)
-            self._loadings = {
-                k: terms[k].loadings(self._draws.values, self._rows) for k in integrated
-            }
+            values = self._draws.values
+            self._loadings = {k: terms[k].loadings(values, self._rows) for k in integrated}
             inputs = self._draws.inputs(self._rows, without=integrated)
             if self._row_of_unit is None:
                 result[chunk] = self._evaluate(len(self._sums), inputs)[1] @ self._to_units
@@ -158,16 +156,14 @@ class MarginalLikelihood:
 
             def moved(effects: np.ndarray) -> np.ndarray:
                 z = np.take(effects, sums.group, axis=2)
-                shifted = {
-                    k: inputs[k] + np.einsum("abc,abc->bc", v, z) for k, v in loadings.items()
-                }
+                moves = {k: np.einsum("abc,abc->bc", own, z) for k, own in loadings.items()}
+                shifted = {name: inputs[name] + move for name, move in moves.items()}
                 values = both({**inputs, **shifted})
                 # Nothing is left of these groups, so their integral is 1 and needs no wide grid.
                 values[:, emptied] = values[:, owner[emptied]]
                 return values
 
-            sums.quadrature = sums.quadrature or Quadrature(
-                len(next(iter(loadings.values()))), owner
-            )
+            size = len(next(iter(loadings.values())))
+            sums.quadrature = sums.quadrature or Quadrature(size, owner)
             result = np.where(emptied, 0, sums.quadrature.log_integral(moved, len(self._draws)))
         return result[:, :count], result[:, sums.owner] - result[:, count:]

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from zeromass.comparison.levels import dimensions, nested_levels, takes_large_share, varying_groups
-from zeromass.comparison.marginal import Level, MarginalLikelihood
+from zeromass.comparison.marginal import Level, Marginal
 from zeromass.comparison.quadrature import UNTRUSTED_ERROR
 from zeromass.design.groups import lies_within
 from zeromass.design.rows import BLOCK_VALUES, Rows, number_distinct, summing, whole_groups
@@ -20,6 +20,8 @@ from zeromass.specification.specification import Specification
 
 _NODES_PER_DIMENSION = 20
 _BLOCK_ROWS = 1500
+
+type _Reduction[T] = Callable[[np.ndarray, np.ndarray, np.ndarray], T]
 
 
 @dataclass(frozen=True)
@@ -50,19 +52,14 @@ class Plan:
 
     @classmethod
     def make(
-        cls,
-        spec: Specification,
-        rows: Rows,
-        unit: np.ndarray,
-        removed: np.ndarray,
-        refitted: bool = False,
+        cls, spec: Specification, rows: Rows, unit: np.ndarray, removed: np.ndarray, unseen: bool
     ) -> "Plan":
-        """Choose the levels. With ``refitted``, the draws have not seen the units."""
+        """Choose the levels. With ``unseen``, the draws have not seen the units."""
         groups = varying_groups(spec, rows)
         inside = {g: lies_within(rows.codes[g], unit) & (removed == rows.repeats) for g in groups}
         levels = nested_levels(spec, rows, [group for group in groups if inside[group].any()])
         needs_integral = None
-        if not refitted:
+        if not unseen:
             small = {group: takes_large_share(rows, group, unit, removed) for group in groups}
             for group in sorted(groups, key=lambda group: -rows.repeats @ small[group]):
                 if small[group].any() and not dimensions(spec, levels):
@@ -118,10 +115,7 @@ class Plan:
         return found
 
     def over_blocks[T](
-        self,
-        function: Callable[[np.ndarray, MarginalLikelihood], T],
-        n_draws: int,
-        label: str | None = None,
+        self, function: Callable[[np.ndarray, Marginal], T], n_draws: int, label: str | None = None
     ) -> Iterable[T]:
         """Apply a function to each block of units and what scores it, in threads."""
 
@@ -132,17 +126,13 @@ class Plan:
                 for level, partition in zip(self.levels, self.partitions, strict=True)
                 if level.is_state or self._integrated[block[0]]
             }
-            return function(
-                units, MarginalLikelihood(self.rows.take(block), local, self.removed[block], codes)
-            )
+            marginal = Marginal(self.rows.take(block), local, self.removed[block], codes)
+            return function(units, marginal)
 
         return in_threads(apply, self._row_blocks(n_draws), label)
 
     def scores[T](
-        self,
-        draws: Draws,
-        reduce: Callable[[np.ndarray, np.ndarray, np.ndarray], T],
-        label: str | None = None,
+        self, draws: Draws, reduce: _Reduction[T], label: str | None = None
     ) -> Iterable[tuple[np.ndarray, T, np.ndarray]]:
         """Return blocks of units, what ``reduce`` makes of them, and whether to distrust them.
 
@@ -151,9 +141,7 @@ class Plan:
         """
         draws = draws.sized_for(self.evaluations)
 
-        def score(
-            units: np.ndarray, marginal: MarginalLikelihood
-        ) -> tuple[np.ndarray, T, np.ndarray]:
+        def score(units: np.ndarray, marginal: Marginal) -> tuple[np.ndarray, T, np.ndarray]:
             of_y = marginal.scores(draws)
             fitted = marginal.scores(draws, "joint") if draws.spec.design.roles.observed else of_y
             distrusted = self.not_integrated[units] | (marginal.errors > UNTRUSTED_ERROR)
@@ -180,14 +168,10 @@ class Plan:
         source, copy = np.append(held, context["row"]), np.append(number, context["copy"])
         repeats = np.append(self.removed[held], remaining[context["row"]])
         unit = np.append(number, len(units) + context["copy"])
-        return replace(
-            self,
-            rows=replace(self.rows.take(source), repeats=repeats),
-            unit=unit,
-            removed=repeats * (unit < len(units)),
-            partitions=[
-                number_distinct([p[source], copy], len(source))[0] for p in self.partitions
-            ],
-            not_integrated=np.zeros(2 * len(units), bool),
-            needs_integral=None,
+        rows, removed = (
+            replace(self.rows.take(source), repeats=repeats),
+            repeats * (unit < len(units)),
         )
+        partitions = [number_distinct([p[source], copy], len(source))[0] for p in self.partitions]
+        none = np.zeros(2 * len(units), bool)
+        return Plan(rows, unit, removed, self.levels, partitions, self.dimensions, none)

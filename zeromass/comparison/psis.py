@@ -1,7 +1,5 @@
 """Held-out scores from draws: by ArviZ's Pareto smoothing, or by a bridge to a refit."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
@@ -34,19 +32,8 @@ def monte_carlo_error(influence: Floats) -> float:
     """Return the standard error of a total, from each draw's influence, in the chains' order."""
     if not influence.any():
         return 0.0
-    return float(
-        np.sqrt(
-            influence @ influence * len(influence) / array_stats.ess(influence[None], method="mean")
-        )
-    )
-
-
-@dataclass(frozen=True)
-class Estimates:
-    """Each unit's elpd, in-sample score and Pareto k, and each draw's influence on the total."""
-
-    by_unit: Floats
-    by_draw: Floats
+    ess = array_stats.ess(influence[None], method="mean")
+    return float(np.sqrt(influence @ influence * len(influence) / ess))
 
 
 @cached
@@ -92,10 +79,10 @@ def log_mean_exp(scored: Floats) -> Floats:
 
 def psis_loo(
     scored: Floats, fitted: Floats, copies: Floats, efficiency: float, skip_even: bool
-) -> Estimates:
-    """Estimate from log probabilities by (draw, unit).
+) -> tuple[Floats, Floats]:
+    """Return each unit's elpd, in-sample score and Pareto k, and each draw's influence on the sum.
 
-    Those are of what is scored, and of all that the fit saw of the unit, which sets the weights.
+    It takes log probabilities by (draw, unit): of what is scored, and of all that the fit saw.
     With ``skip_even``, weights that can't mislead are left as they are.
     """
     low, high = _ranges(fitted)
@@ -111,7 +98,7 @@ def psis_loo(
     copies = copies * (pareto_k <= good_k(len(scored)))  # The others are not estimated this way.
     (weights, weighted, plain), by_draw = _weigh(scored, peak, fitted, low, copies)
     elpd = peak + np.log(np.maximum(weighted, 1e-300) / weights)
-    return Estimates(np.array([elpd, peak + np.log(plain), pareto_k]), by_draw)
+    return np.array([elpd, peak + np.log(plain), pareto_k]), by_draw
 
 
 def bridged_score(without: Floats, including: Floats) -> float:

@@ -52,10 +52,7 @@ class Quadrature:
             return integrand(effects) - 0.5 * np.take((effects**2).sum(axis=0), self._owner, axis=1)
 
         mode, axes = self._adapt(with_prior, n_draws)
-        self._mode, self._axes = (
-            mode.mean(axis=-2, keepdims=True),
-            axes.mean(axis=-2, keepdims=True),
-        )
+        self._mode, self._axes = (found.mean(axis=-2, keepdims=True) for found in (mode, axes))
         while True:
             fine, coarse, beyond = self._sweep(with_prior, mode, axes, self._steps[0])
             error = np.abs(fine - coarse).mean(axis=0)
@@ -69,11 +66,8 @@ class Quadrature:
 
     def _adapt(self, function: Integrand, n_draws: int) -> tuple[np.ndarray, np.ndarray]:
         """Take damped Newton steps, with differences over half a standard deviation."""
-        mode, axes = (
-            np.repeat(self._mode, n_draws, axis=-2),
-            np.repeat(self._axes, n_draws, axis=-2),
-        )
-        size, longest_step = len(mode), 1.0
+        mode, axes = (np.repeat(last, n_draws, axis=-2) for last in (self._mode, self._axes))
+        size, radius = len(mode), 1.0
         for _ in range(40):
 
             def at(move: np.ndarray | float, mode: np.ndarray = mode) -> np.ndarray:
@@ -86,26 +80,18 @@ class Quadrature:
             for a, b in combinations(range(size), 2):
                 twist = up[a] + up[b] - centre - at(axes[:, a] + axes[:, b])
                 curvature[..., a, b] = curvature[..., b, a] = twist
-            values, vectors = (
-                (curvature[..., 0], np.ones_like(curvature))
-                if size == 1
-                else np.linalg.eigh(curvature)
-            )
+            scalar = curvature[..., 0], np.ones_like(curvature)
+            values, vectors = scalar if size == 1 else np.linalg.eigh(curvature)
             values = np.maximum(values / _PROBE**2, 0.25)
             slope = np.moveaxis(up - down, 0, -1) / (2 * _PROBE)
             along = np.einsum("...ab,...a->...b", vectors, slope) / values
             step = _apply(axes, np.einsum("...ab,...b->a...", vectors, along))
-            mode = mode + step * longest_step / np.maximum(
-                np.linalg.norm(step, axis=0), longest_step
-            )
-            rescale = np.einsum(
-                "...ab,...b,...cb->ac...", vectors, np.minimum(values, 100) ** -0.5, vectors
-            )
+            mode = mode + step * radius / np.maximum(np.linalg.norm(step, axis=0), radius)
+            widths = np.minimum(values, 100) ** -0.5
+            rescale = np.einsum("...ab,...b,...cb->ac...", vectors, widths, vectors)
             axes = np.einsum("ab...,bc...->ac...", axes, rescale)
             axes /= np.maximum(np.linalg.norm(axes, axis=0), 1)  # No wider than the prior.
-            longest_step *= (
-                0.93  # Ends any cycle. A poor mode shows in the error, and refines the grid.
-            )
+            radius *= 0.93  # Ends any cycle. A poor mode shows in the error, and refines the grid.
             unsettled = ((along**2 * values).sum(axis=-1) > 1) | (values.max(axis=-1) > 4)
             if unsettled.mean(axis=0).max() < 0.05:
                 break

@@ -105,18 +105,11 @@ class Refitter:
         return np.concatenate(scores), sound
 
     def _refits(
-        self,
-        spec: Specification,
-        units: Units,
-        folds: list[np.ndarray],
-        seed: int,
-        reduce: _Reduction,
+        self, spec: Specification, units: Units, folds: list[Any], seed: int, reduce: _Reduction
     ) -> tuple[list[np.ndarray], bool]:
-        settings = replace(
-            self.settings,
-            method="laplace" if spec.rows.repeats.sum() >= _LAPLACE_FROM else self.method,
-            draws=max(self.settings.draws, -(-_FEWEST_DRAWS // self.settings.chains)),
-        )
+        method = "laplace" if spec.rows.repeats.sum() >= _LAPLACE_FROM else self.method
+        draws = max(self.settings.draws, -(-_FEWEST_DRAWS // self.settings.chains))
+        settings = replace(self.settings, method=method, draws=draws)
         task = partial(refit_scores, settings=settings, reduce=reduce)
         results = self._map(task, spec, units, folds, seed)
         if trouble := [problem for _, problem in results if problem]:
@@ -156,13 +149,9 @@ def _score(
     """Return each unit's result, on the last axis, and whether an integral failed."""
     whole = units.plan(draws, refitted=True)
     plan = whole.alone(held)
-    pieces = [
-        (numbers, *found, failed)
-        for numbers, found, failed in plan.scores(
-            thin_to_budget(draws, plan),
-            lambda _, of_y, fitted: (reduce(of_y, fitted), _effective(of_y)),
-        )
-    ]
+    draws = thin_to_budget(draws, plan)
+    scored = plan.scores(draws, lambda _, of_y, fitted: (reduce(of_y, fitted), _effective(of_y)))
+    pieces = [(numbers, *found, failed) for numbers, found, failed in scored]
     columns = (np.concatenate(column, axis=-1) for column in zip(*pieces, strict=True))
     numbers, results, effective, failed = columns
     own = np.argsort(numbers)[: len(held)]

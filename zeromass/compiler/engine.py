@@ -17,21 +17,21 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from zeromass.compiler.terms import Term, count_sums
 from zeromass.distributions.kernel.compiler import SOURCE_HASH, Entry, Floats, inlined, internal
 from zeromass.distributions.kernel.elementary import accumulate
-from zeromass.distributions.kernel.pointers import address_of, call_for_status, floats, pointer
+from zeromass.distributions.kernel.pointers import (
+    address_of,
+    call_for_status,
+    floats,
+    pointer,
+    record,
+)
 from zeromass.distributions.lowering import PREDICTORS, VALUES, WEIGHTS
 from zeromass.distributions.ops import KernelOp
 
-_COLUMN = np.dtype([(name, np.int64) for name in "predictor slot values stride codes".split()])
+_COLUMN = record("predictor slot values stride codes")
 # Columns without codes are taken this many at a time, which halves the passes over memory.
 _BUNDLE = 4
-_TERM = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            "kernel block n_rows weights data targets n_predictors columns n_columns scalars "
-            "n_scalars"
-        ).split()
-    ]
+_TERM = record(
+    "kernel block n_rows weights data targets n_predictors columns n_columns scalars n_scalars"
 )
 
 
@@ -62,8 +62,8 @@ class Program:
             plain, coded = list[Any](), list[Any]()
             for c in predictor:
                 values = (ones, 0) if c.values is None else (self._address(c.values), 8)
-                record = number, c.slot, *values, self._address(c.codes, np.uint32)
-                (plain if c.codes is None else coded).append(record)
+                entry = number, c.slot, *values, self._address(c.codes, np.uint32)
+                (plain if c.codes is None else coded).append(entry)
             columns += plain + [(number, one, zeros, 0, 0)] * (-len(plain) % _BUNDLE) + coded
         return (
             *(term.kernel.function.address, term.kernel.block),
@@ -86,12 +86,8 @@ def _values(column: Any, start: int, count: int) -> Floats:
 
 @inlined
 def _bundle(columns: Any, start: int, count: int) -> tuple[Floats, Floats, Floats, Floats]:
-    return (
-        _values(columns[0], start, count),
-        _values(columns[1], start, count),
-        _values(columns[2], start, count),
-        _values(columns[3], start, count),
-    )
+    a, b = _values(columns[0], start, count), _values(columns[1], start, count)
+    return a, b, _values(columns[2], start, count), _values(columns[3], start, count)
 
 
 @internal

@@ -42,9 +42,8 @@ class Layout:
         """Return one part's linear predictor for these rows, as the engine reads it."""
         columns = []
         for key, basis in summands(self.spec, name, rows, working=True):
-            index = (
-                np.arange(basis.values.shape[1]) if isinstance(basis.index, slice) else basis.index
-            )
+            every = np.arange(basis.values.shape[1])
+            index = every if isinstance(basis.index, slice) else basis.index
             for at, values in zip(index.T, basis.values.T, strict=True):
                 slot, codes = (0, at) if basis.is_sparse else (at, None)
                 factor = None if np.all(values == 1) else values

@@ -32,10 +32,8 @@ def build_terms(layout: Layout) -> list[Term]:
     """
     rows, likelihood = layout.spec.rows, layout.spec.likelihood
     by_row, positive = likelihood.by_row, rows.y > 0
-    terms = [
-        _collapsed_density(layout, positive)
-        or _term(layout, by_row.suited_to(rows.y), "log_of_family", rows, positive)
-    ]
+    collapsed, quick = _collapsed_density(layout, positive), by_row.suited_to(rows.y)
+    terms = [collapsed or _term(layout, quick, "log_of_family", rows, positive)]
     if by_row.mechanisms:
         terms.append(_term(layout, by_row, "log_weight", rows, positive))
     plain_zero, free, zeros = ~positive, layout.one + 1, _fold_exposure(by_row, rows)
@@ -44,9 +42,8 @@ def build_terms(layout: Layout) -> list[Term]:
         # each other one are summed into a slot, which that period's own term reads.
         periods = likelihood.process.periods(rows)
         summed = periods.all_zero(rows.y)[periods.of_row]
-        terms.append(
-            _term(layout, by_row, "log_recorded_zero", zeros, summed, free + periods.of_row)
-        )
+        slots = free + periods.of_row
+        terms.append(_term(layout, by_row, "log_recorded_zero", zeros, summed, slots))
         terms += _of_periods(layout, periods)
         plain_zero, free = plain_zero & ~summed, free + len(periods) * (2 if periods.steps else 1)
     terms.append(_term(layout, by_row, "log_recorded_zero", zeros, plain_zero))
@@ -67,9 +64,8 @@ def _of_periods(layout: Layout, periods: Periods) -> Iterator[Term | None]:
     first = {"if_capable": np.where(all_zero, number, all_zero.argmin())}
     later = first | {"previous": len(periods) + number - 1}
     for rank in range(len(periods.steps)):
-        yield term(
-            "process.logit_after", rows, periods.rank == rank, logits, later if rank else first
-        )
+        sums = later if rank else first
+        yield term("process.logit_after", rows, periods.rank == rank, logits, sums)
     yield term("process.log_likelihood", rows, periods.rank == 0, sums=first)
     yield term("process.log_likelihood", rows, periods.rank > 0, sums=later)
 
@@ -122,25 +118,18 @@ def _term(
     kernel = lower(likelihood, quantity, names, (*parts, *sums), scalars, data)
     assert kernel.lay_out is not None
     summed = [[Column(layout.one + 1, None, codes[first])] for codes in sums.values()]
-    return Term(
-        kernel,
-        weights=np.bincount(cell, rows.repeats[among]),
-        data=kernel.lay_out(cells.data),
-        predictors=[*(layout.columns(name, cells) for name in parts), *summed],
-        scalars=[layout.scalars[name] for name in scalars],
-        targets=None if targets is None else targets[first],
-    )
+    predictors = [*(layout.columns(name, cells) for name in parts), *summed]
+    weights, slots = np.bincount(cell, rows.repeats[among]), [layout.scalars[k] for k in scalars]
+    filled = None if targets is None else targets[first]
+    return Term(kernel, weights, kernel.lay_out(cells.data), predictors, slots, filled)
 
 
 def _collapsed_density(layout: Layout, among: np.ndarray) -> Term | None:
     """Return the family's own sum over the positives, where only the mean varies by row."""
     rows, likelihood = layout.spec.rows, layout.spec.likelihood
     shared = ("dispersion", *(parameter.name for parameter in likelihood.extra))
-    if (
-        set(rows.data) - {"y", "detection_limit", "time"}
-        or not set(shared) <= set(layout.scalars)
-        or not among.any()
-    ):
+    other_data = set(rows.data) - {"y", "detection_limit", "time"}
+    if other_data or not set(shared) <= set(layout.scalars) or not among.any():
         return None
     cell, first = _cells(rows, among, ["mean"], [])
     total = likelihood.family.total(Positives(rows.y[among], rows.repeats[among], cell))

@@ -80,9 +80,8 @@ def tabulate(terms: list[Term], likelihood: Likelihood, free: int) -> list[Term]
             for table in tables:
                 size, own = len(table.first), [c.take(table.first) for c in table.columns]
                 kernel = lower(likelihood, _predictor, ("predictor",), ("predictor",), (), ())
-                filling.append(
-                    Term(kernel, np.ones(size), np.empty(0), [own], [], free + np.arange(size))
-                )
+                slots = free + np.arange(size)
+                filling.append(Term(kernel, np.ones(size), np.empty(0), [own], [], slots))
                 rest.append(Column(free, None, table.entry))
                 free += size
             predictors.append(rest)

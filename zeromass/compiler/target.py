@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -56,12 +56,8 @@ class Target:
             steps.append(np.broadcast_to(step, graph.starts[variable][0].shape).ravel())
         arrays = numpy_function([], starts)()
         shapes = [array.shape for array in arrays]
-        compiled = compile_log_posterior(
-            model.logp(),
-            model.value_vars,
-            shapes,
-            lambda: say("Compiling this kind of model. That happens once on a machine."),
-        )
+        announce = partial(say, "Compiling this kind of model. That happens once on a machine.")
+        compiled = compile_log_posterior(model.logp(), model.value_vars, shapes, announce)
         compiled.owned.append(program)
         start = np.concatenate([array.ravel() for array in arrays])
         return cls(compiled, start, np.concatenate(steps), layout, model, graph)
@@ -89,14 +85,10 @@ class Target:
         """For each variance component: the ends of its normals, its sd's coordinate and power."""
         if (latent := self._graph.latent) is None:
             return np.empty((0, 4))
-        at, pairs = (
-            self._firsts[latent.z],
-            zip(latent.spans.values(), latent.free_sds.values(), strict=True),
-        )
-        rows = [
-            (at + span.start, at + span.stop, self._firsts[sd.variable] + sd.index, sd.power)
-            for span, sd in pairs
-        ]
+        at, rows = self._firsts[latent.z], []
+        for component, span in latent.spans.items():
+            variable, index, power = latent.free_sds[component]
+            rows.append((at + span.start, at + span.stop, self._firsts[variable] + index, power))
         return np.array(rows, np.float64)
 
     @property
@@ -104,9 +96,8 @@ class Target:
         """Sets of the standard normals that share no row: a grouping's levels, or else just one."""
         for component, span in self._graph.latent.spans.items() if self._graph.latent else []:
             numbers = np.array(span)
-            yield from (
-                [numbers] if component.term in self._graph.spec.group_effects else numbers[:, None]
-            )
+            is_grouping = component.term in self._graph.spec.group_effects
+            yield from [numbers] if is_grouping else numbers[:, None]
 
     def split(self, positions: Any) -> list[Any]:
         """Cut the last axis into the free variables."""

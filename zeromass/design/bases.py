@@ -21,10 +21,8 @@ def natural_spline(
 ) -> FactorValues:
     """Return the cubic splines that are 0 at the lower bound, and straight beyond both bounds."""
     if not _state:
-        bounds = (
-            x.min() if lower_bound is None else lower_bound,
-            x.max() if upper_bound is None else upper_bound,
-        )
+        lower = x.min() if lower_bound is None else lower_bound
+        bounds = lower, x.max() if upper_bound is None else upper_bound
         edges = np.array([bounds[0], *_inner_knots(x, df, knots, bounds), bounds[1]], float)
         if not np.all(np.diff(edges) > 0):
             raise ValueError("Its knots must differ, and lie between the bounds.")

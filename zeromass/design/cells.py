@@ -105,9 +105,8 @@ def empty_cells(
         done.update(family)
         optional = {c for t in family if len(members[t] & discrete) > 1 for c in spans[t]}
         columns = np.array([column for other in family for column in spans[other]], int)
-        generic = _generic_rows(
-            {e: values[e] for e in members[term]}, discrete, first, len(columns)
-        )
+        own_values = {e: values[e] for e in members[term]}
+        generic = _generic_rows(own_values, discrete, first, len(columns))
         if own := optional & set(columns[_dependent(build(family, generic))].tolist()):
             redundant |= own
             found.append(SeenCells(factors, pd.MultiIndex.from_arrays([k[first] for k in keys])))

@@ -94,11 +94,8 @@ class Design:
 
     def cautions(self, rows: Rows) -> list[str]:
         """Return a sentence for each term that is valid, but is unlikely to be what was meant."""
-        found = (
-            offset.caution(rows, name == "mean")
-            for name, part in self.parts.items()
-            for offset in part.offsets
-        )
+        offsets = ((name, offset) for name, part in self.parts.items() for offset in part.offsets)
+        found = (offset.caution(rows, name == "mean") for name, offset in offsets)
         return list(dict.fromkeys(filter(None, found)))
 
     @property
@@ -137,10 +134,7 @@ class Design:
         frame, repeats = frame[informative], repeats[informative]
         columns = tuple(Column.learn(frame[n], n in predictors.factors) for n in predictors.columns)
         clean = _read(columns, frame)
-        parts = {
-            key: Part.learn(key, formula, clean, repeats, roles.legacy)
-            for key, formula in roles.formulas.items()
-        }
+        parts = {k: Part.learn(k, terms, clean, repeats, roles.legacy) for k, terms in once.items()}
         found = {name: Grouping.learn(names, frame) for name, names in groups.items()}
         first = read_numbers(frame[roles.state_time]).min() if roles.state_time else 0.0
         design = cls(roles, columns, tuple(used), complete, _nth(parts, 0), _nth(found, 0), first)
@@ -173,13 +167,8 @@ class Design:
             error.rows = np.zeros(count, bool)
             error.rows[position[exposed]] = np.any(found, axis=0)
             raise
-        rows = Rows(
-            position[exposed],
-            np.ones(len(frame)),
-            parts,
-            {name: grouping.encode(frame) for name, grouping in present.items()},
-            self._row_data(frame),
-        )
+        codes = {name: grouping.encode(frame) for name, grouping in present.items()}
+        rows = Rows(position[exposed], np.ones(len(frame)), parts, codes, self._row_data(frame))
         self._check_state(frame, rows)
         return rows, position[~exposed]
 
@@ -199,17 +188,13 @@ class Design:
             return
         period = Periods.of(rows.codes[group], rows.data.get("time")).of_row
         within = " at one ".join(repr(name) for name in (group, self.roles.state_time) if name)
+        remedy = "Use a summary for each group, such as its mean, or move it to another formula."
         for formula in (self.roles.formulas[part] for part in self.roles.state_parts):
             coarser = [name for term in formula.groups for name in term.columns if name in frame]
             for name in (*formula.uses(set(frame.columns), self.roles.legacy).columns, *coarser):
-                refuse_rows(
-                    frame[name],
-                    ~lies_within(period, pd.factorize(frame[name])[0]),
-                    f"A state belongs to a whole group, but its covariate {name!r} varies within "
-                    f"{within}",
-                    "Use a summary for each group, such as its mean, or move it to another "
-                    "formula.",
-                )
+                problem = f"A state belongs to a whole group, but its covariate {name!r} varies"
+                varies = ~lies_within(period, pd.factorize(frame[name])[0])
+                refuse_rows(frame[name], varies, f"{problem} within {within}", remedy)
 
 
 def _nth[T](pairs: Mapping[str, tuple[T, ...]], n: int) -> dict:
@@ -243,12 +228,9 @@ def _response(roles: Roles, frame: pd.DataFrame, sources: list[str]) -> pd.Serie
 def _informative(
     roles: Roles, y: pd.Series, repeats: np.ndarray, exposure: np.ndarray
 ) -> np.ndarray:
-    refuse_rows(
-        y,
-        (repeats > 0) & (exposure == 0) & (y > 0),
-        f"The response {y.name!r} is positive at an exposure ({roles.exposure!r}) of 0",
-        "Nothing can happen without exposure, so correct or drop them.",
-    )
+    problem = f"The response {y.name!r} is positive at an exposure ({roles.exposure!r}) of 0"
+    remedy = "Nothing can happen without exposure, so correct or drop them."
+    refuse_rows(y, (repeats > 0) & (exposure == 0) & (y > 0), problem, remedy)
     informative = (repeats > 0) & (exposure > 0)
     if not np.any(y[informative] > 0):
         raise DataError(
@@ -271,10 +253,7 @@ def read_repeats(frame: pd.DataFrame, name: str | None) -> np.ndarray:
     if name is None:
         return np.ones(len(frame))
     values = read_numbers(frame[name])
-    refuse_rows(
-        values,
-        (values < 0) | (values % 1 != 0),
-        f"repeats={name!r} counts identical rows, but is not a whole number of 0 or more",
-        "For time at risk or any other size, use exposure= instead.",
-    )
+    problem = f"repeats={name!r} counts identical rows, but is not a whole number of 0 or more"
+    remedy = "For time at risk or any other size, use exposure= instead."
+    refuse_rows(values, (values < 0) | (values % 1 != 0), problem, remedy)
     return values.to_numpy()

@@ -68,9 +68,8 @@ def plain_column(column: pd.Series) -> pd.Series:
         values = _recoded(column.cat.codes.to_numpy(), pd.Series(dtype.categories), dtype.ordered)
     elif _is_decimal(column):
         values = pd.Series([_number(value) for value in column], dtype=object)
-        values = (
-            values if beyond_exact(values.astype(float)).any() else values.astype(float)
-        ).array
+        floats = values.astype(float)
+        values = (values if beyond_exact(floats).any() else floats).array
     elif dtype.kind == "f" and not isinstance(dtype, np.dtype):
         # Arrow and nullable floats can hold a NaN that pandas doesn't count as missing.
         values = column.to_numpy(f"f{max(dtype.itemsize, 4)}", na_value=np.nan)
@@ -95,9 +94,8 @@ def _number(value: Any) -> int | float:
 
 def _categorical(values: pa.DictionaryArray) -> pd.Categorical:
     codes = values.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-    return _recoded(
-        codes, values.dictionary.to_pandas(integer_object_nulls=True), values.type.ordered
-    )
+    levels = values.dictionary.to_pandas(integer_object_nulls=True)
+    return _recoded(codes, levels, values.type.ordered)
 
 
 def _recoded(codes: np.ndarray, levels: pd.Series, ordered: bool) -> pd.Categorical:

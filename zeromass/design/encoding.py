@@ -1,7 +1,6 @@
 """Columns of a design matrix, learnt from the training data and frozen for new data."""
 
 import math
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -89,9 +88,8 @@ class Encoding:
         products = _products(terms, values)
         names = {t: [name for p in products[t] for name in p.names(values)] for t in terms}
         labels = [name for term in terms for name in names[term]]
-        encoding = cls(
-            evaluator, products, compact, labels, _spans(terms, map(len, names.values()))
-        )
+        spans = _spans(terms, map(len, names.values()))
+        encoding = cls(evaluator, products, compact, labels, spans)
         if legacy:
             encoding = encoding._without(lost_columns(labels, values))
         else:
@@ -126,9 +124,7 @@ class Encoding:
         if not columns:
             return self
         kept = np.delete(np.arange(len(self.labels)), columns)
-        sizes = (
-            bisect_left(kept, s.stop) - bisect_left(kept, s.start) for s in self.spans.values()
-        )
+        sizes = (int(np.ptp(kept.searchsorted([s.start, s.stop]))) for s in self.spans.values())
         labels = [self.labels[column] for column in kept]
         return replace(self, labels=labels, spans=_spans(self.spans, sizes), kept=kept)
 
@@ -177,9 +173,8 @@ def _products(terms: tuple[Term, ...], values: Values) -> dict[Term, list[_Produ
         alias: FactorValues(np.ones(1), kind="numerical", spans_intercept=values[e].spans_intercept)
         for alias, e in by_alias.items()
     }
-    spec = formulaic.ModelSpec(
-        formula=formulaic.SimpleFormula(formula), output="numpy", na_action="ignore"
-    )
+    simple = formulaic.SimpleFormula(formula)
+    spec = formulaic.ModelSpec(formula=simple, output="numpy", na_action="ignore")
     structure = spec.get_model_matrix(pd.DataFrame(index=[0]), stand_ins).model_spec.structure
     return {
         term: [

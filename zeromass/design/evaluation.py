@@ -19,6 +19,7 @@ from zeromass.design.bases import learner
 from zeromass.design.expressions import (
     CONTRASTS,
     LEARNT,
+    OPERATORS,
     Expression,
     column_name,
     function_name,
@@ -27,26 +28,7 @@ from zeromass.design.frames import read_numbers
 from zeromass.design.values import Labels, Numbers, as_numbers, refuse_undefined, undefined
 from zeromass.errors import DataError, FormulaError, ZeromassError, refuse_rows
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.UAdd: operator.pos,
-    ast.USub: operator.neg,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.Invert: operator.invert,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-}
+_OPERATORS: dict[type, Any] = {kind: getattr(operator, name) for kind, name in OPERATORS.items()}
 _MOST_ARGUMENTS = {"round": 2, "clip": 3, "where": 3}
 _KEYWORDS = {"round": {"decimals"}, "clip": {"a_min", "a_max", "min", "max"}}
 
@@ -208,12 +190,10 @@ def _aligned(values: list[Any]) -> list[np.ndarray]:
 def _truth(node: ast.expr, value: Any, frame: pd.DataFrame) -> np.ndarray:
     """Return 1, 0 or NaN, and refuse any other number."""
     numbers = np.broadcast_to(as_numbers(value), len(frame))
-    refuse_rows(
-        pd.Series(numbers, frame.index),
-        (numbers != 0) & (numbers != 1) & ~np.isnan(numbers),
-        f"&, | and ~ take true or false, but {ast.unparse(node)} is neither",
-        "Compare it with something, as in (x > 0).",
-    )
+    problem = f"&, | and ~ take true or false, but {ast.unparse(node)} is neither"
+    neither = (numbers != 0) & (numbers != 1) & ~np.isnan(numbers)
+    remedy = "Compare it with something, as in (x > 0)."
+    refuse_rows(pd.Series(numbers, frame.index), neither, problem, remedy)
     return numbers
 
 
@@ -232,9 +212,8 @@ def _row_by_row(name: str, arguments: list[Any], keywords: dict[str, Any]) -> An
     function = getattr(np, name)
     # NumPy would take a further argument as the place to write its result.
     most = _MOST_ARGUMENTS.get(name) or function.nin
-    if not keywords.keys() <= _KEYWORDS.get(name, set()) or not (
-        len(arguments) == most or (name in _KEYWORDS and 0 < len(arguments) < most)
-    ):
+    counted = len(arguments) == most or (name in _KEYWORDS and 0 < len(arguments) < most)
+    if not counted or not keywords.keys() <= _KEYWORDS.get(name, set()):
         raise ValueError(f"{name}() takes {most} argument{'s' * (most > 1)} here.")
     if name == "round":
         return function(as_numbers(arguments[0]), *map(int, [*arguments[1:], *keywords.values()]))

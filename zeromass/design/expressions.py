@@ -11,6 +11,7 @@ import re
 from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import Any
 
 from zeromass.errors import FormulaError, choices
 
@@ -31,10 +32,13 @@ QUOTED = r"""`[^`]*`|'(?:\\[\s\S]?|[^'\\])*'?|"(?:\\[\s\S]?|[^"\\])*\"?"""
 _WIDEST, _DEEPEST = 200, 200
 _PIECE = re.compile(rf"{QUOTED}|(?:\w|[^\x00-\x7f\s])+|&&?|\|\|?")
 _CALLABLE = {*FUNCTIONS, *(f"np.{name}" for name in ROW_BY_ROW)}
-_OPERATORS = (
-    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.UAdd, ast.USub),
-    *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.BitAnd, ast.BitOr, ast.Invert),
-)
+# Each operator's node, with the function of the ``operator`` module that computes it.
+OPERATORS: dict[Any, str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"},
+    **{ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.UAdd: "pos", ast.USub: "neg"},
+    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+    **{ast.BitAnd: "and_", ast.BitOr: "or_", ast.Invert: "invert"},
+}
 _CONTAINERS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.Constant, ast.Load)
 
 
@@ -137,9 +141,8 @@ class _Restorer(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.Name:
         name = self.names.get(node.id, node.id)
-        return ast.copy_location(
-            ast.Name(f"`{name}`" if name in self.quoted else name, ast.Load()), node
-        )
+        typed = f"`{name}`" if name in self.quoted else name
+        return ast.copy_location(ast.Name(typed, ast.Load()), node)
 
     def visit_Call(self, node: ast.Call) -> ast.Call:
         function = node.func
@@ -216,9 +219,7 @@ def _could_be_huge(node: ast.BinOp) -> bool:
         for side in (node.left, node.right)
     ):
         return True
-    if not isinstance(node.op, ast.Pow) or any(
-        isinstance(item, ast.Name) for item in ast.walk(node)
-    ):
+    if not isinstance(node.op, ast.Pow) or any(isinstance(n, ast.Name) for n in ast.walk(node)):
         return False
     sizes = [item.value for item in ast.walk(node.right) if isinstance(item, ast.Constant)]
     simple = len(sizes) == 1 and isinstance(sizes[0], int | float) and sizes[0] < 400
@@ -231,11 +232,8 @@ def _is_modest(call: ast.Call, position: int) -> bool:
     name, value = named[position]
     if name not in ("df", "degree") and (name is not None or position != 1):
         return len(getattr(value, "elts", ())) <= _WIDEST
-    return (
-        isinstance(value, ast.Constant)
-        and isinstance(value.value, int | None)
-        and (value.value or 0) <= _WIDEST
-    )
+    whole = isinstance(value, ast.Constant) and isinstance(value.value, int | None)
+    return whole and (getattr(value, "value", 0) or 0) <= _WIDEST
 
 
 def _inspect(tree: ast.expr, code: str, available: Container[str]) -> Uses:
@@ -270,7 +268,7 @@ def _inspect(tree: ast.expr, code: str, available: Container[str]) -> Uses:
                 visit(argument)
         elif isinstance(node, ast.BinOp) and _could_be_huge(node):
             raise FormulaError(f"In {shown}, write out the value of {ast.unparse(node)}.")
-        elif isinstance(node, _CONTAINERS + _OPERATORS):
+        elif isinstance(node, (*_CONTAINERS, *OPERATORS)):
             for child in ast.iter_child_nodes(node):
                 visit(child)
         elif isinstance(node, ast.BitXor):

@@ -9,8 +9,13 @@ import pandas as pd
 from pandas.api import types
 
 from zeromass.design.dtypes import from_columns, from_library, plain_column
-from zeromass.design.labels import refuse_near_duplicates, refuse_rounded_labels, spelled_as
-from zeromass.errors import DataError, choices, listing, refuse_rows
+from zeromass.design.labels import (
+    refuse_near_duplicates,
+    refuse_rounded_labels,
+    refuse_unseen,
+    spelled_as,
+)
+from zeromass.errors import DataError, choices, refuse_rows
 
 # Marks a frame that holds only the columns that were saved.
 FROM_FILE = "zeromass_from_file"
@@ -21,13 +26,9 @@ _DATE = (
     rf"|\d\d?[-/ ]?{_MONTH}[-/ ]?\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[ T].*)?"
 )
 _NO_VALUE = r"(?i)[<>≤≥]=?\s*[.,]?\d.*|n/?a|n\.?d\.?|nan|null|none|missing|[-.?]|#.*"
-_KINDS = {
-    **dict.fromkeys(["datetime64", "datetime", "date"], "dates"),
-    **dict.fromkeys(["timedelta64", "timedelta"], "durations"),
-    **dict.fromkeys(
-        ["floating", "integer", "mixed-integer-float", "decimal", "boolean"], "numbers"
-    ),
-}
+_KINDS = dict.fromkeys("floating integer mixed-integer-float decimal boolean".split(), "numbers")
+_KINDS |= dict.fromkeys(["datetime64", "datetime", "date"], "dates")
+_KINDS |= dict.fromkeys(["timedelta64", "timedelta"], "durations")
 
 
 def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
@@ -53,14 +54,10 @@ def require_columns(frame: pd.DataFrame, names: Iterable[Any], role: str = "The 
     for name in names:
         count = sum(column == name for column in frame.columns) if isinstance(name, str) else 0
         if count == 0:
-            if frame.attrs.get(FROM_FILE):
-                raise DataError(
-                    f"{role} needs a column {name!r}, which was not saved with this fit. Save it "
-                    f"with fit.save(path, keep=[{name!r}]). {choices(name, frame.columns)}"
-                )
+            saved = f"was not saved with this fit. Save it with fit.save(path, keep=[{name!r}])"
+            why = saved if frame.attrs.get(FROM_FILE) else "the data lack"
             raise DataError(
-                f"{role} needs a column {name!r}, which the data lack. "
-                f"{choices(name, frame.columns)}"
+                f"{role} needs a column {name!r}, which {why}. {choices(name, frame.columns)}"
             )
         if count > 1:
             raise DataError(f"The data have {count} columns named {name!r}. Keep or rename one.")
@@ -136,9 +133,8 @@ def read_numbers(column: pd.Series) -> pd.Series:
             "the formula.",
         )
         return column.astype(np.float64)
-    refuse_rows(
-        numbers, np.isinf(numbers), f"Column {column.name!r} is infinite", "Correct or drop them."
-    )
+    problem = f"Column {column.name!r} is infinite"
+    refuse_rows(numbers, np.isinf(numbers), problem, "Correct or drop them.")
     return numbers
 
 
@@ -171,12 +167,9 @@ def _refuse_disguised_text(labels: pd.Series) -> None:
     levels = labels.cat.categories.astype(str).str.strip()
     valued = levels[~levels.str.fullmatch(_NO_VALUE)]
     if 2 * valued.str.fullmatch(_DATE).sum() > len(valued):
-        refuse_rows(
-            labels,
-            np.ones(len(labels), bool),
-            f"Column {labels.name!r} holds dates as text",
-            "Convert it with pd.to_datetime. If they are labels, write C(...) around it.",
-        )
+        problem = f"Column {labels.name!r} holds dates as text"
+        remedy = "Convert it with pd.to_datetime. If they are labels, write C(...) around it."
+        refuse_rows(labels, np.ones(len(labels), bool), problem, remedy)
     if 2 * valued.str.fullmatch(_NUMBER).sum() > len(valued):
         read_numbers(labels.astype(str))
 
@@ -210,14 +203,8 @@ class Column:
         labels, known = read_labels(column), self.levels.categories
         position = known.astype(str).get_indexer(spelled_as(labels, known.astype(str)))
         codes = position[labels.cat.codes]
-        refuse_rows(
-            labels,
-            codes < 0,
-            f"Column {self.name!r} has a level that the model has not seen",
-            f"It has no coefficient, so recode or drop it. The levels are {listing(known)}.",
-        )
+        refuse_unseen(f"Column {self.name!r}", labels, codes < 0, known)
         # C(year) must leave year usable as a number in other terms.
-        values = (
-            known[codes] if self.numeric else pd.Categorical.from_codes(codes, dtype=self.levels)
-        )
+        labelled = pd.Categorical.from_codes(codes, dtype=self.levels)
+        values = known[codes] if self.numeric else labelled
         return pd.Series(values, index=column.index, name=self.name)

@@ -88,12 +88,10 @@ class Grouping:
         """Return each row's level. New groups are numbered from ``len(self)`` on."""
         read = [read_labels(frame[name]) for name in self.columns]
         codes, first = _combinations(read)
-        keys = [
-            _checked_text(frame[name], labels, known, name in self.numeric)[
-                labels.cat.codes.to_numpy()[first]
-            ]
-            for name, labels, known in zip(self.columns, read, self.keys.levels, strict=True)
-        ]
+        keys = []
+        for name, labels, known in zip(self.columns, read, self.keys.levels, strict=True):
+            text = _checked_text(frame[name], labels, known, name in self.numeric)
+            keys.append(text[labels.cat.codes.to_numpy()[first]])
         position = self.keys.get_indexer(pd.MultiIndex.from_arrays(keys))
         new = position < 0
         position[new] = len(self) + np.arange(new.sum())
@@ -118,12 +116,9 @@ def _checked_text(column: pd.Series, labels: pd.Series, known: pd.Index, numeric
     new = ~text.isin(known)
     if new.any() and not isinstance(column.dtype, pd.CategoricalDtype):
         codes = labels.cat.codes.to_numpy()
-        refuse_rows(
-            labels,
-            (new & text.map(fold).isin(known.map(fold)))[codes],
-            f"{column.name!r} differs from a known group {LOOKALIKE}",
-            f"Correct it. If it is a new group, {_DECLARE}.",
-        )
+        alike = (new & text.map(fold).isin(known.map(fold)))[codes]
+        problem = f"{column.name!r} differs from a known group {LOOKALIKE}"
+        refuse_rows(labels, alike, problem, f"Correct it. If it is a new group, {_DECLARE}.")
         refuse_rounded_labels(column[new[codes]])
         refuse_near_duplicates(column, labels[new[codes]].cat.remove_unused_categories(), _DECLARE)
     return text
@@ -149,8 +144,7 @@ def group_rows(frame: pd.DataFrame, argument: str, name: Any) -> tuple[pd.Index,
     require_columns(frame, columns, f"{argument}=")
     for column in columns:
         problem = f"{argument}={name!r} needs every row's group, but {column!r} is missing"
-        refuse_rows(
-            frame[column], is_missing(frame[column]), problem, "Fill them in, and fit again."
-        )
+        values = frame[column]
+        refuse_rows(values, is_missing(values), problem, "Fill them in, and fit again.")
     grouping, codes = Grouping.learn(columns, frame)
     return grouping.labels, codes

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,9 +28,8 @@ def fold(label: object) -> str:
     """Return a label without its case, a final stop, or what can't be seen in print."""
     text = str(label)
     if not text.isprintable():
-        text = "".join(
-            c for c in text if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf")
-        )
+        seen = (c for c in text if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf"))
+        text = "".join(seen)
     return " ".join(unicodedata.normalize("NFKC", text).split()).casefold().removesuffix(".")
 
 
@@ -48,6 +48,12 @@ def refuse_near_duplicates(column: pd.Series, labels: pd.Series, remedy: str) ->
             "or in how a letter or accent is encoded. The rarest is",
             f"Make them the same, as with .replace(). If they do differ, {remedy}.",
         )
+
+
+def refuse_unseen(subject: str, values: pd.Series, where: Any, levels: pd.Index) -> None:
+    """Refuse a factor's rows that have a new level."""
+    remedy = f"It has no coefficient, so recode or drop it. The levels are {listing(levels)}."
+    refuse_rows(values, where, f"{subject} has a level that the model has not seen", remedy)
 
 
 def refuse_rounded_labels(column: pd.Series) -> None:

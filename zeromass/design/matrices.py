@@ -50,9 +50,8 @@ def vectors_of(matrix: Matrix) -> Iterator[np.ndarray]:
     counts = np.diff(matrix.indptr)
     for k in range(counts.max(initial=0)):  # The column and the value of each row's k-th entry.
         at = np.minimum(matrix.indptr[:-1] + k, matrix.nnz - 1)
-        yield from (
-            np.where(k < counts, stored[at], -1) for stored in (matrix.indices, matrix.data)
-        )
+        for stored in (matrix.indices, matrix.data):
+            yield np.where(k < counts, stored[at], -1)
 
 
 def block_diag(*matrices: np.ndarray) -> np.ndarray:

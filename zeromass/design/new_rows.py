@@ -41,9 +41,7 @@ def as_new_rows(new: Any, fitted: pd.DataFrame, design: Design) -> pd.DataFrame:
 
 def _require_same_clock(name: str, fitted: pd.Series, new: pd.Series) -> None:
     """Refuse local times beside times with no zone, which are read as UTC."""
-    offsets = [
-        pd.Timestamp(column[~is_missing(column)].iloc[0]).utcoffset() for column in (fitted, new)
-    ]
+    offsets = [pd.Timestamp(own[~is_missing(own)].iloc[0]).utcoffset() for own in (fitted, new)]
     if None in offsets and any(offsets):
         raise DataError(
             f"Column {name!r} has a time zone in only one of the fitted rows and the new ones. "

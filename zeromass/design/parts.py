@@ -37,12 +37,7 @@ class Part:
 
     @classmethod
     def learn(
-        cls,
-        name: str,
-        formula: RightSide,
-        frame: pd.DataFrame,
-        weights: np.ndarray,
-        legacy: int = False,
+        cls, name: str, formula: RightSide, frame: pd.DataFrame, weights: np.ndarray, legacy: int
     ) -> tuple["Part", PartRows]:
         """Return the part and its training rows."""
         fixed, matrix = Encoding.learn(formula.linear, frame, may_be_sparse=True, legacy=legacy)
@@ -53,16 +48,12 @@ class Part:
                 raise FormulaError(f"{term} has nothing that varies. Write (1 | {term.group}).")
             if not legacy:
                 term.check_width(len(encoding.labels))
-            varying.append(
-                Varying(term, encoding, Scaling.learn(encoding, columns, frame, weights))
-            )
-        part = cls(
-            fixed,
-            Scaling.learn(fixed, matrix, frame, weights),
-            tuple(Offset.learn(offset, frame, bool(legacy)) for offset in formula.offsets),
-            tuple(varying),
-            tuple(call.kind(call, name, frame, weights) for call in formula.calls),
-        )
+            scaling = Scaling.learn(encoding, columns, frame, weights)
+            varying.append(Varying(term, encoding, scaling))
+        scaling = Scaling.learn(fixed, matrix, frame, weights)
+        offsets = tuple(Offset.learn(offset, frame, bool(legacy)) for offset in formula.offsets)
+        latent = tuple(call.kind(call, name, frame, weights) for call in formula.calls)
+        part = cls(fixed, scaling, offsets, tuple(varying), latent)
         for group, labels in part.varying_labels.items():
             if twice := [label for label, count in Counter(labels).items() if count > 1]:
                 raise FormulaError(
@@ -98,14 +89,9 @@ class Part:
     def encode(self, frame: pd.DataFrame, matrix: Matrix | None = None) -> PartRows:
         """Return the columns for some rows. ``matrix`` is the fixed ones, if already known."""
         offsets = [offset.vector.encode(frame) for offset in self.offsets]
-        return PartRows(
-            self.fixed.encode(frame) if matrix is None else matrix,
-            np.sum(offsets, axis=0) if offsets else None,
-            {
-                group: np.hstack(
-                    [v.encoding.encode(frame) for v in self.varying if v.term.group == group]
-                )
-                for group in self.varying_labels
-            },
-            {term.name: term.encode(frame) for term in self.latent},
-        )
+        fixed, varying = self.fixed.encode(frame) if matrix is None else matrix, {}
+        for group in self.varying_labels:
+            own = [v.encoding.encode(frame) for v in self.varying if v.term.group == group]
+            varying[group] = np.hstack(own)
+        latent = {term.name: term.encode(frame) for term in self.latent}
+        return PartRows(fixed, np.sum(offsets, axis=0) if offsets else None, varying, latent)

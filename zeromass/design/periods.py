@@ -31,9 +31,8 @@ class Periods:
         keys = [group] if time is None else [time, group]
         codes, first = number_distinct(keys, len(group))
         first = first[order := np.lexsort([key[first] for key in keys])]
-        return cls(
-            np.argsort(order)[codes], first, group[first], time if time is None else time[first]
-        )
+        time = None if time is None else time[first]
+        return cls(np.argsort(order)[codes], first, group[first], time)
 
     def __len__(self) -> int:
         return len(self.group)

@@ -33,9 +33,8 @@ def recording_data(recording: Recording, frame: pd.DataFrame) -> dict[str, np.nd
             data[name] = np.full(len(frame), source)
         elif source in frame:
             values = read_numbers(frame[source])
-            bad, kind = (
-                (values <= 0, "not above 0") if name == "resolution" else (values < 0, "negative")
-            )
+            is_step = name == "resolution"
+            bad, kind = (values <= 0, "not above 0") if is_step else (values < 0, "negative")
             refuse_rows(values, bad, f"{name}={source!r} is {kind}", "Correct or drop them.")
             data[name] = values.to_numpy()
     return data
@@ -46,12 +45,9 @@ def check_recorded(y: pd.Series, data: Mapping[str, np.ndarray]) -> None:
     step = data.get("resolution")
     if step is not None:
         steps = y / step
-        refuse_rows(
-            y,
-            (np.abs(steps - np.rint(steps)) > 1e-4 + 2e-7 * steps) | ((y > 0) & (steps < 0.5)),
-            f"The response {y.name!r} is not a multiple of resolution=",
-            "Give the step that it was rounded to, in its own units; a column, if that varies.",
-        )
+        off = (np.abs(steps - np.rint(steps)) > 1e-4 + 2e-7 * steps) | ((y > 0) & (steps < 0.5))
+        remedy = "Give the step that it was rounded to, in its own units; a column, if that varies."
+        refuse_rows(y, off, f"The response {y.name!r} is not a multiple of resolution=", remedy)
     if (limit := data.get("detection_limit")) is not None:
         below = y < limit * (1 - 2e-7) if step is None else y + step / 2 <= limit
         refuse_rows(

@@ -111,12 +111,8 @@ class Scaling:
             if np.allclose(by_column[:, term.span].sum(axis=1), 1, 0, 1e-12):
                 intercepts[term.span] = True
                 break
-        coded = [
-            term
-            for term in terms
-            if len(term.columns) >= _FEWEST_CODED
-            and (by_column[:, term.span] != 0).sum(axis=1).max() == 1
-        ]
+        wide = (term for term in terms if len(term.columns) >= _FEWEST_CODED)
+        coded = [term for term in wide if (by_column[:, term.span] != 0).sum(axis=1).max() == 1]
         standardiser = Standardiser(encoding.labels, terms, intercepts)
         lone = standardiser.add_all(by_column, share, coded)
         max_abs = as_dense(abs(by_column).max(axis=0)).ravel()

@@ -78,9 +78,8 @@ def parse_terms(text: str, legacy: bool = False) -> tuple[Term, ...]:
     terms = [tuple(expansion.expressions[k] for k in term) for term in expansion.terms().values()]
     for term in terms:
         if all(e.is_number for e in term) and [e.label for e in term] != ["1"]:
-            raise _unreadable(
-                text, "A number can't be a term. Put arithmetic in I(), and names in backticks."
-            )
+            reason = "A number can't be a term. Put arithmetic in I(), and names in backticks."
+            raise _unreadable(text, reason)
     unscaled = Counter(tuple(e for e in term if not e.is_number) for term in terms)
     if len(unscaled) < len(terms):
         raise _unreadable(text, "It has a term twice, scaled by different numbers.")
@@ -110,11 +109,8 @@ def _labelled_apart(terms: list[Term]) -> tuple[Term, ...]:
     """Put backticks on a column that is named like the intercept or like a call beside it."""
     expressions = dict.fromkeys(e for term in terms for e in term)
     counts = Counter("Intercept" if e.is_number else e.label for e in expressions)
-    renamed = {
-        e: replace(e, label=f"`{e.label}`")
-        for e in expressions
-        if isinstance(e.tree, ast.Name) and counts[e.label] > 1
-    }
+    clashing = (e for e in expressions if isinstance(e.tree, ast.Name) and counts[e.label] > 1)
+    renamed = {e: replace(e, label=f"`{e.label}`") for e in clashing}
     return tuple(tuple(renamed.get(e, e) for e in term) for term in terms)
 
 
@@ -146,10 +142,8 @@ class _Expansion:
 
     def _syntax(self) -> Any:
         tokens = tokens_of(self.text)
-        if any(
-            a.token in POWERS and b.token in POWERS
-            for a, b in zip(tokens, tokens[2:], strict=False)
-        ):
+        is_power = [token.token in POWERS for token in tokens]
+        if any(map(min, is_power, is_power[2:])):  # As in a**b**c.
             raise too_many_terms(self.text)
         plain = " ".join(map(self._stand_in, tokens))
         try:

@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms.contrasts import (
-    Contrasts,
-    CustomContrasts,
-    SumContrasts,
-    TreatmentContrasts,
-)
+from formulaic.transforms import contrasts as kinds
 from scipy import sparse
 
+from zeromass.design.labels import refuse_unseen
 from zeromass.design.matrices import Matrix
-from zeromass.errors import listing, refuse_rows
+from zeromass.errors import refuse_rows
 
 
 def as_numbers(value: Any) -> np.ndarray:
@@ -37,12 +33,8 @@ def refuse_undefined(label: str, value: Any, index: pd.Index) -> None:
         return
     columns = np.broadcast_to(np.asarray(value).T, (*np.shape(value)[1:], len(index)))
     first = np.atleast_2d(columns)[np.atleast_2d(bad.T).any(axis=1).argmax()]
-    refuse_rows(
-        pd.Series(first, index),
-        undefined(first),
-        f"{label} is not finite",
-        "Correct or drop those rows, or use a function that is defined there, such as log1p.",
-    )
+    remedy = "Correct or drop those rows, or use a function that is defined there, such as log1p."
+    refuse_rows(pd.Series(first, index), undefined(first), f"{label} is not finite", remedy)
 
 
 @dataclass(frozen=True)
@@ -103,7 +95,7 @@ class Labels:
 
     label: str
     levels: pd.Index
-    contrasts: Contrasts
+    contrasts: kinds.Contrasts
     spans_intercept: bool
     codes: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     _codings: dict[bool, sparse.csr_array] = field(default_factory=dict)
@@ -120,8 +112,9 @@ class Labels:
     ) -> "Labels":
         """Return the factor that ``C()`` makes of the training rows, as yet without rows."""
         found = pd.Categorical(_unwrapped(value) if levels is None else [], levels).categories
-        if not isinstance(contrasts, Contrasts):
-            contrasts = TreatmentContrasts() if contrasts is None else CustomContrasts(contrasts)
+        if not isinstance(contrasts, kinds.Contrasts):
+            given = contrasts is not None
+            contrasts = kinds.CustomContrasts(contrasts) if given else kinds.TreatmentContrasts()
         contrasts.get_coding_column_names(list(found))  # It refuses an unknown reference.
         rows = getattr(contrasts, "scores", None) or getattr(contrasts, "contrasts", found)
         if len(rows) != len(found):
@@ -132,17 +125,11 @@ class Labels:
         """Return the same factor in some rows, and refuse a level that it doesn't have."""
         column, levels = pd.Series(_unwrapped(value)).set_axis(index), self.levels
         places, found = pd.factorize(column, use_na_sentinel=False)
-        if "b" in (kinds := {levels.dtype.kind, found.dtype.kind}) and kinds <= set("biuf"):
+        if "b" in (both := {levels.dtype.kind, found.dtype.kind}) and both <= set("biuf"):
             levels, found = levels.astype(float), found.astype(float)
         codes = levels.get_indexer(np.asarray(found))[places]
         if np.any(codes < 0):
-            refuse_rows(
-                column,
-                (codes < 0) & column.notna(),
-                f"{self.label} has a level that the model has not seen",
-                "It has no coefficient, so recode or drop it. The levels are "
-                f"{listing(self.levels)}.",
-            )
+            refuse_unseen(self.label, column, (codes < 0) & column.notna(), self.levels)
         return replace(self, codes=codes)
 
     @property
@@ -153,7 +140,8 @@ class Labels:
     @property
     def filled(self) -> int:
         """About how many of those a row fills."""
-        return 1 if isinstance(self.contrasts, TreatmentContrasts | SumContrasts) else self.width
+        dummies = isinstance(self.contrasts, kinds.TreatmentContrasts | kinds.SumContrasts)
+        return 1 if dummies else self.width
 
     def take(self, rows: np.ndarray) -> "Labels":
         """Return some of the rows."""

@@ -41,9 +41,7 @@ def bulk_function(
     data = [name for name in inputs if shapes[name] == (1, None)]
     full = [name for name in inputs if shapes[name] == (None, None)]
     results, in_data, lay_out = separate_data(results, {name: inputs[name] for name in data})
-    in_work, by_draw = (
-        {inputs[name]: k for k, name in enumerate(names)} for names in (full, scalars)
-    )
+    in_work, by_draw = ({inputs[name]: k for k, name in enumerate(own)} for own in (full, scalars))
     loop = RowLoop(in_work, in_data, by_draw, results)
     kernel = loop.compile({k: k for k in range(len(results))}, summed=[])
 
@@ -56,14 +54,8 @@ def bulk_function(
         work = np.empty((max(len(full), len(results)), loop.block))
         out = np.empty((len(results), *shape))
         addresses = np.array([source.ctypes.data for source in sources], np.int64)
-        _run(
-            kernel.address,
-            work,
-            addresses,
-            constants,
-            lay_out({n: arrays[n][0] for n in data}),
-            out,
-        )
+        vectors = lay_out({name: arrays[name][0] for name in data})
+        _run(kernel.address, work, addresses, constants, vectors, out)
         return out
 
     return function

@@ -37,16 +37,11 @@ _TEMPLATES = {
     "Switch": "{1} if {0} else {2}",
     "Second": "{1}",
     "Identity": "{0}",
-    "Maximum": "np.maximum({0}, {1})",
-    "Minimum": "np.minimum({0}, {1})",
-    "Exp": "elementary.exp({0})",
-    "Expm1": "elementary.expm1({0})",
-    "Log": "elementary.log({0})",
-    "Log1p": "elementary.log1p({0})",
-    "Erfcx": "elementary.erfcx({0})",
     "Abs": "abs({0})",
     "GammaLn": "elementary.lgamma({0})",
     "Psi": "elementary.digamma({0})",
+    **{name: f"np.{name.lower()}({{0}}, {{1}})" for name in ("Maximum", "Minimum")},
+    **{name: f"elementary.{name.lower()}({{0}})" for name in "Exp Expm1 Log Log1p Erfcx".split()},
 }
 # Rows in a block. They fit in the first-level cache, unless the Tweedie's table needs many
 # rows to repay it. Not powers of two, which would map a block's vectors to the same cache lines.

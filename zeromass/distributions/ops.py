@@ -61,14 +61,11 @@ class TweedieRows(KernelOp):
         def spread(item: TensorVariable) -> TensorVariable:
             if item.type.broadcastable == pattern:
                 return item
-            return pt.specify_shape(
-                pt.broadcast_to(item, shape), [1 if one else None for one in pattern]
-            )
+            known = [1 if one else None for one in pattern]
+            return pt.specify_shape(pt.broadcast_to(item, shape), known)
 
         value = spread(value)
-        parameters = [
-            item.squeeze() if all(item.type.broadcastable) else spread(item) for item in parameters
-        ]
+        parameters = [x.squeeze() if all(x.type.broadcastable) else spread(x) for x in parameters]
         outputs = [value.type() for _ in range(ROW_FUNCTIONS[self.function].n_outputs)]
         return Apply(self, [value, *parameters], outputs)
 
@@ -84,9 +81,8 @@ class TweedieRows(KernelOp):
         self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]
     ) -> list[Variable]:
         name = self.function.removesuffix(WITH_GRADIENT)
-        if name in ("ppf", "isf") or any(
-            not isinstance(c.type, DisconnectedType) for c in cotangents[1:]
-        ):
+        second_order = any(not isinstance(c.type, DisconnectedType) for c in cotangents[1:])
+        if second_order or name in ("ppf", "isf"):
             return [grad_not_implemented(self, *item) for item in enumerate(inputs)]
         y, mu, phi, p, *rest = inputs
         if name in ("logcdf", "logsf"):
@@ -97,16 +93,13 @@ class TweedieRows(KernelOp):
             by_log_y = pt.switch(y > 0, -1 - by_log_mu - (2 - p) * by_log_phi, 0)
             by_y = by_log_y / pt.switch(y > 0, y, 1)
         slopes = (cotangents[0] * slope for slope in (by_y, by_log_mu / mu, by_log_phi / phi, by_p))
-        pulled = [
-            s.sum() if item.ndim < y.ndim else s for s, item in zip(slopes, inputs, strict=False)
+        gradients = [
+            s.sum() if x.ndim < y.ndim else s for s, x in zip(slopes, inputs, strict=False)
         ]
         if rest:  # The ends of an interval are data.
-            return [
-                grad_not_implemented(self, 0, y),
-                *pulled[1:],
-                grad_not_implemented(self, 4, rest[0]),
-            ]
-        return pulled
+            high, low = (grad_not_implemented(self, k, inputs[k]) for k in (0, 4))
+            return [high, *gradients[1:], low]
+        return gradients
 
 
 def _with_gradient(function: str, *inputs: Any) -> list[TensorVariable]:
@@ -122,14 +115,10 @@ def _tail_slopes(
     if name == "logsf":
         slopes = [-density, *_with_gradient("log_mass", np.inf, *parameters, y)[1:]]
     else:
-        pieces = (
-            _with_gradient("logpdf", 0.0, *parameters),
-            _with_gradient("log_mass", y, *parameters, 0.0),
-        )
-        slopes = [
-            density,
-            *(sum(pt.exp(piece[0] - value) * piece[k] for piece in pieces) for k in (1, 2, 3)),
-        ]
+        zero = _with_gradient("logpdf", 0.0, *parameters)
+        pieces = zero, _with_gradient("log_mass", y, *parameters, 0.0)
+        mixed = (sum(pt.exp(piece[0] - value) * piece[k] for piece in pieces) for k in (1, 2, 3))
+        slopes = [density, *mixed]
     return [pt.switch(inside, slope, 0) for slope in slopes]
 
 

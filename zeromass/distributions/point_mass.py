@@ -61,9 +61,7 @@ def _refusal(wrapper: str, remedy: str = "") -> ModelError:
 
 
 def _is_random(variable: Variable) -> bool:
-    return variable.owner is not None and isinstance(
-        variable.owner.op, MeasurableOp | PromisedValuedRV
-    )
+    return isinstance(getattr(variable.owner, "op", None), MeasurableOp | PromisedValuedRV)
 
 
 def _is_data(variable: Variable) -> bool:

@@ -22,10 +22,8 @@ __all__ = [
     "Tweedie",
 ]
 
-BY_NAME = {
-    family.name: family
-    for family in (Tweedie, Gamma, LogNormal, Poisson, NegativeBinomial, Bernoulli)
-}
+_KINDS = Tweedie, Gamma, LogNormal, Poisson, NegativeBinomial, Bernoulli
+BY_NAME = {family.name: family for family in _KINDS}
 
 
 def as_family(family: str | Family) -> Family:

@@ -111,8 +111,7 @@ class Family(ABC):
         """
         raise ModelError(
             f"The {self.name} family takes no detection_limit= or resolution=. They are for "
-            "amounts: "
-            'use family="tweedie", "gamma" or "lognormal".'
+            'amounts: use family="tweedie", "gamma" or "lognormal".'
         )
 
     def check_estimates(self, y: np.ndarray, extra: Mapping[str, float]) -> None:  # noqa: B027
@@ -152,13 +151,9 @@ class Family(ABC):
 
     def check_data(self, y: pd.Series, observed: Mapping[str, pd.Series]) -> None:
         """Refuse outcomes that it can't produce. y is known to be finite and not negative."""
-        refuse_rows(
-            y,
-            self.discrete & (y % 1 != 0),
-            f"The {self.name} family needs counts, but the response {y.name!r} is not a whole "
-            "number",
-            'For a rate, use the count with exposure=. For amounts, use family="tweedie".',
-        )
+        problem = f"The {self.name} family needs counts, but the response {y.name!r} is not a"
+        remedy = 'For a rate, use the count with exposure=. For amounts, use family="tweedie".'
+        refuse_rows(y, self.discrete & (y % 1 != 0), f"{problem} whole number", remedy)
 
     def typical_location(self, log_mean: float) -> float:
         """Return the centre of the default prior, for data with this log mean."""
@@ -168,16 +163,9 @@ class Family(ABC):
         """Return all its parameters, in a model with these two formulas."""
         found = [Parameter("mean", formula=mean)]
         if self.dispersion_name is not None:
-            found.append(
-                Parameter(
-                    "dispersion",
-                    POSITIVE,
-                    formula=dispersion,
-                    sign=self.dispersion_sign,
-                    constant_name=self.dispersion_name,
-                    note=self.dispersion_unit_note,
-                )
-            )
+            own = Parameter("dispersion", POSITIVE, formula=dispersion, sign=self.dispersion_sign)
+            name, note = self.dispersion_name, self.dispersion_unit_note
+            found.append(replace(own, constant_name=name, note=note))
         return {parameter.name: parameter for parameter in found + self.extra_parameters()}
 
     def extra_parameters(self) -> list[Parameter]:

@@ -55,9 +55,6 @@ class Bernoulli(Family):
         return 0.0
 
     def check_data(self, y: pd.Series, observed: Mapping[str, pd.Series]) -> None:
-        refuse_rows(
-            y,
-            (y != 0) & (y != 1),
-            f"The bernoulli family needs 0 or 1, but the response {y.name!r} is neither",
-            "For presence or absence, write I(y > 0) as the response.",
-        )
+        problem = f"The bernoulli family needs 0 or 1, but the response {y.name!r} is neither"
+        remedy = "For presence or absence, write I(y > 0) as the response."
+        refuse_rows(y, (y != 0) & (y != 1), problem, remedy)

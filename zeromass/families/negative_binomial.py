@@ -103,10 +103,7 @@ class _Textbook(NegativeBinomial):
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         shape = pt.exp(-parameters.log_dispersion)
         # The log of shape (shape + 1) ... (shape + y - 1) / shape^y.
-        rising = pt.switch(
-            shape > _LARGE_SHAPE,
-            (y + shape - 0.5) * pt.log1p(y / shape) - y,
-            pt.gammaln(y + shape) - pt.gammaln(shape) + y * parameters.log_dispersion,
-        )
+        exact = pt.gammaln(y + shape) - pt.gammaln(shape) + y * parameters.log_dispersion
+        rising = pt.switch(shape > _LARGE_SHAPE, (y + shape - 0.5) * pt.log1p(y / shape) - y, exact)
         kernel = y * parameters.location - (y + shape) * softplus(_log_odds(parameters))
         return rising + kernel - pt.gammaln(y + 1)

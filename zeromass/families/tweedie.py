@@ -73,11 +73,8 @@ class Tweedie(CompoundFamily):
     ) -> TensorVariable:
         if self.events is None:
             return self.log_density(y, parameters)
-        count, log_rate, p = (
-            observed["events"],
-            self.log_event_rate(parameters),
-            parameters.extra["p"],
-        )
+        count, p = observed["events"], parameters.extra["p"]
+        log_rate = self.log_event_rate(parameters)
         alpha = (2 - p) / (p - 1)
         log_scaled = pt.log(y) - parameters.location + log_rate + pt.log(alpha)
         of_count = count * log_rate - pt.exp(log_rate) - pt.gammaln(count + 1)
@@ -89,18 +86,12 @@ class Tweedie(CompoundFamily):
             subject = f"The event count {count.name!r}"
             remedy = "Count only the events that have an amount, or drop those rows."
             bad = (count < 0) | (count % 1 != 0)
-            refuse_rows(
-                count, bad, f"{subject} is not a whole number of 0 or more", "Correct them."
-            )
-            refuse_rows(
-                y,
-                (count == 0) & (y > 0),
-                f"{subject} is 0 but {y.name!r} is positive",
-                "Correct or drop them.",
-            )
-            refuse_rows(
-                count, (count > 0) & (y == 0), f"{subject} is positive but {y.name!r} is 0", remedy
-            )
+            problem = f"{subject} is not a whole number of 0 or more"
+            refuse_rows(count, bad, problem, "Correct them.")
+            problem = f"{subject} is 0 but {y.name!r} is positive"
+            refuse_rows(y, (count == 0) & (y > 0), problem, "Correct or drop them.")
+            problem = f"{subject} is positive but {y.name!r} is 0"
+            refuse_rows(count, (count > 0) & (y == 0), problem, remedy)
 
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         return tweedie_rows("logsf", y, *_natural(parameters))
@@ -120,10 +111,8 @@ class Tweedie(CompoundFamily):
         step = np.diff(values).min()
         # At p near 1 each event has one size. On a grid whose step is that size, or a simple
         # fraction of it, the likelihood has no maximum.
-        if (
-            np.allclose(values / step, np.rint(values / step), rtol=0, atol=1e-3)
-            and values[1] < 20 * step
-        ):
+        on_grid = np.allclose(values / step, np.rint(values / step), rtol=0, atol=1e-3)
+        if on_grid and values[1] < 20 * step:
             raise ModelError(
                 f"p has collapsed towards 1, because every value is a multiple of {step:.6g}. A "
                 "Tweedie density is unbounded there, so the fit would mean nothing. If the values "

@@ -27,18 +27,11 @@ from zeromass.distributions.kernel.compiler import (
     stamped,
 )
 from zeromass.distributions.kernel.elementary import accumulate, dot, log
-from zeromass.distributions.kernel.pointers import address_of, call_for_value, floats
+from zeromass.distributions.kernel.pointers import address_of, call_for_value, floats, record
 
 # nutpie takes a positive status as a divergence, from which it recovers.
 _OK, _NOT_FINITE = 0, 4
-_MAP = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            "code data n_global n_dense n_components centre axes components information shifts"
-        ).split()
-    ]
-)
+_MAP = record("code data n_global n_dense n_components centre axes components information shifts")
 
 
 @internal
@@ -119,9 +112,8 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
             by_mean = slope[i] * scale * (1.0 + information[i]) * variance
             slope[i] *= math.sqrt(variance)
             through_noise = (1.0 - variance) * (slope[i] * noise[i] + 1.0)
-            by_scale = accumulate(
-                by_scale, by_mean * mean[i] * (2.0 * variance - 1.0) - through_noise
-            )
+            through_mean = by_mean * mean[i] * (2.0 * variance - 1.0)
+            by_scale = accumulate(by_scale, through_mean - through_noise)
             mean[i] = by_mean
         slopes[owner] = (slopes[owner] + power * by_scale) * stretch + bend
     by_means = work[2, n_global:]
@@ -137,9 +129,8 @@ def _evaluate(dimension: Any, point: Any, gradient: Any, value: Any, address: An
     table, size = numba.carray(address, 1, _MAP)[0], np.int64(dimension)
     work, slopes = np.empty((4, size)), numba.carray(gradient, size)
     value[0] = _forward(table, numba.carray(point, size), work)
-    value[0] += call_for_value(
-        table["code"], (address_of(work), address_of(work[3]), table["data"])
-    )
+    addresses = address_of(work), address_of(work[3]), table["data"]
+    value[0] += call_for_value(table["code"], addresses)
     _backward(table, work, slopes)
     return _OK if np.isfinite(value[0] + dot(slopes, slopes)) else _NOT_FINITE
 

@@ -107,12 +107,15 @@ def _condition_normals(coordinates: Coordinates, target: Target) -> Coordinates:
     return replace(coordinates, information=precision - 1, shifts=np.nan_to_num(shifts))
 
 
+def _on_log_sds(target: Target) -> np.ndarray:
+    return np.column_stack([target.components, np.full(len(target.components), _PLAIN_LOG)])
+
+
 def explore(
     like: Coordinates, target: Target, start: np.ndarray, is_known: Callable[[np.ndarray], bool]
 ) -> Coordinates | None:
     """Climb cheaply, with another mode's curvature. Return None if that leads nowhere new."""
-    components = np.column_stack([target.components, np.full(len(target.components), _PLAIN_LOG)])
-    coordinates, gain = replace(like, centre=start, components=components), np.inf
+    coordinates, gain = replace(like, centre=start, components=_on_log_sds(target)), np.inf
     for remaining in reversed(range(_QUICK_ROUNDS)):
         coordinates = replace(coordinates, information=_normal_precisions(coordinates, target) - 1)
         if gain < 0.5 or not remaining:
@@ -133,14 +136,9 @@ def fit_coordinates(
     threads = threads if len(target.layout.spec.rows) >= _THREADED_ROWS else 1
     n_global = int(components[0, 0]) if len(components) else size
     dense = int(max([n_global, *(last for last in components[:, 1] if last <= _MOST_DENSE)]))
-    coordinates = Coordinates(
-        target.log_posterior,
-        target.start if start is None else start,
-        np.diag(target.steps[:dense]),
-        np.column_stack([components, np.full(len(components), _PLAIN_LOG)]),
-        information=np.zeros(size - n_global),
-        shifts=np.zeros((n_global, size - n_global)),
-    )
+    centre, axes = target.start if start is None else start, np.diag(target.steps[:dense])
+    unmoved = np.zeros(size - n_global), np.zeros((n_global, size - n_global))
+    coordinates = Coordinates(target.log_posterior, centre, axes, _on_log_sds(target), *unmoved)
     if not np.isfinite(coordinates(np.zeros(size))[0]):
         raise ModelError(
             "The data have no probability at the model's starting values. Check the offsets, which "
@@ -160,7 +158,6 @@ def _soften_sds(coordinates: Coordinates) -> Coordinates:
     components = coordinates.components.copy()
     widths = np.linalg.norm(coordinates.axes, axis=0)[components[:, 2].astype(int)]
     height = 2 / widths
-    components[:, 4] = np.where(
-        components[:, 3] == 1, height + np.log(-np.expm1(-height)), _PLAIN_LOG
-    )
+    origins = height + np.log(-np.expm1(-height))
+    components[:, 4] = np.where(components[:, 3] == 1, origins, _PLAIN_LOG)
     return replace(coordinates, components=components)

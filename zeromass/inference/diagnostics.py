@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from zeromass.errors import FitWarning, PriorWarning, in_words, listing
 from zeromass.inference.summary import SAMPLE_DIMS
-from zeromass.priors.defaults import WIDTH
+from zeromass.priors.distributions import WIDTH
 from zeromass.specification.specification import Specification
 from zeromass.zeros import Hurdle
 
@@ -67,12 +67,8 @@ class Diagnostics:
                 f"{self.pareto_k:.2f} and ESS {self.ess_bulk:,.0f}."
             )
         head = "Sampling looks sound:" if self.ok else "Don't trust this fit yet:"
-        return "\n".join(
-            [
-                f"{head} {figures}",
-                *(f"- {line}" for line in self.problems + self.undetermined + self.notes),
-            ]
-        )
+        lines = self.problems + self.undetermined + self.notes
+        return "\n- ".join([f"{head} {figures}", *lines])
 
 
 def warn_of(diagnostics: Diagnostics) -> None:
@@ -111,10 +107,8 @@ def _screened(posterior: xr.Dataset) -> xr.Dataset:
             kept[name] = variable
             continue
         values = variable.to_numpy()[:, : draws - draws % 4].reshape(4 * chains, draws // 4, -1)
-        means, squares = (
-            values.mean(axis=1),
-            np.einsum("abc,abc->ac", values, values) / (draws // 4),
-        )
+        means = values.mean(axis=1)
+        squares = np.einsum("abc,abc->ac", values, values) / (draws // 4)
         variances = squares - means**2
         # Stretches of the chains can disagree about an effect's centre, or about its spread.
         drifts = means.var(axis=0), np.sqrt(np.abs(variances)).var(axis=0)
@@ -142,10 +136,8 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
         halves = xr.concat(pieces, "chain").assign_coords(chain=[0, 1])
     with np.errstate(all="ignore"):
         r_hat, unmixed = _worst(azs.rhat(halves, sample_dims=SAMPLE_DIMS), 1)
-        bulk, tail = (
-            _worst(azs.ess(posterior, sample_dims=SAMPLE_DIMS, method=kind), -1)
-            for kind in ("bulk", "tail")
-        )
+        sizes = (azs.ess(posterior, sample_dims=SAMPLE_DIMS, method=k) for k in ("bulk", "tail"))
+        bulk, tail = (_worst(size, -1) for size in sizes)
     if not r_hat <= MOST_RHAT:
         problems.append(
             f"The chains disagree about {unmixed} (R-hat {r_hat:.3f}, above {MOST_RHAT}), so the "

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -44,11 +45,7 @@ class Resampled:
 
 
 def _propose(
-    coordinates: Coordinates,
-    rng: np.random.Generator,
-    count: int,
-    threads: int | None,
-    label: str | None = None,
+    coordinates: Coordinates, rng: Any, count: int, threads: int | None, label: str | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return points, their log posterior and their log importance ratios."""
     size = len(coordinates.centre)

@@ -54,17 +54,14 @@ class Draws:
 
     def thin(self, count: int) -> "Draws":
         """Return at most ``count`` evenly spaced draws."""
-        return (
-            self.take(np.linspace(0, len(self) - 1, count).astype(int))
-            if count < len(self)
-            else self
-        )
+        if count >= len(self):
+            return self
+        return self.take(np.linspace(0, len(self) - 1, count).astype(int))
 
     def mean(self) -> "Draws":
         """Return one draw, at the mean."""
-        return replace(
-            self, values={k: v.mean(axis=0, keepdims=True) for k, v in self.values.items()}
-        )
+        means = {name: values.mean(axis=0, keepdims=True) for name, values in self.values.items()}
+        return replace(self, values=means)
 
     def sized_for(self, evaluations: float) -> "Draws":
         """Return the draws, set up for this many evaluations of each."""

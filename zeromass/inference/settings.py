@@ -17,25 +17,16 @@ _MOST = {"chains": 1024, "tune": 1_000_000, "cores": 1024, "maxdepth": 30}
 _MOST_DRAWS, _MOST_VALUES = 10_000_000, 500_000_000
 # Those of ``nuts=`` that refits repeat, with their types. They only shape the sampler's steps.
 # Others may be code, or name a store that a refit would overwrite.
-_TUNING: dict[str, dict[str, type]] = {
+_TUNING: dict[str, dict[type, str]] = {
     "nutpie": {
-        "mindepth": int,
-        "window_switch_freq": int,
-        "early_window_switch_freq": int,
-        "initial_step": float,
-        "max_step_size": float,
-        "step_size_jitter": float,
-        "max_energy_error": float,
-        "mass_matrix_eigval_cutoff": float,
-        "mass_matrix_gamma": float,
+        int: "mindepth window_switch_freq early_window_switch_freq",
+        float: "initial_step max_step_size step_size_jitter max_energy_error "
+        "mass_matrix_eigval_cutoff mass_matrix_gamma",
     },
     "numpyro": {
-        "step_size": float,
-        "adapt_step_size": bool,
-        "adapt_mass_matrix": bool,
-        "dense_mass": bool,
-        "find_heuristic_step_size": bool,
-        "regularize_mass_matrix": bool,
+        float: "step_size",
+        bool: "adapt_step_size adapt_mass_matrix dense_mass find_heuristic_step_size "
+        "regularize_mass_matrix",
     },
 }
 
@@ -92,11 +83,7 @@ class SamplerSettings:
     def to_json(self) -> str:
         """Return what refits repeat of these settings."""
         named = {name: value for name, value in self.options.items() if name in _OPTIONS}
-        nuts = {
-            name: value
-            for name, value in self.options.items()
-            if _is_tuning(self.nuts_sampler, name, value)
-        }
+        nuts = {k: v for k, v in self.options.items() if _is_tuning(self.nuts_sampler, k, v)}
         stored = {"draws": self.draws, "chains": self.chains, "nuts_sampler": self.nuts_sampler}
         stored["options"] = named | {"retry": self.retry, "nuts": nuts}
         return json.dumps(stored, default=lambda number: number.item())
@@ -129,7 +116,7 @@ DEFAULTS = SamplerSettings(1000, 4, 0, False)
 
 
 def _is_tuning(sampler: str, name: str, value: Any) -> bool:
-    kind = _TUNING[sampler].get(name)
+    kind = next((k for k, names in _TUNING[sampler].items() if name in names.split()), None)
     value = value.item() if isinstance(value, np.generic) else value
     if kind is None or kind is bool:
         return type(value) is kind

@@ -102,11 +102,8 @@ def explain_withheld(table: pd.DataFrame, cause: str) -> None:
     """Warn of the means and sds that a table withholds, and say what causes that."""
     known, no_mean = table["median"].notna().to_numpy(), table["mean"].isna().to_numpy()
     kinds = {"the mean and sd": no_mean, "the sd": ~no_mean & table["sd"].isna().to_numpy()}
-    found = [
-        f"{kind} of {listing(table.index[where & known], 5)}"
-        for kind, where in kinds.items()
-        if np.any(where & known)
-    ]
+    shown = {kind: table.index[where & known] for kind, where in kinds.items()}
+    found = [f"{kind} of {listing(rows, 5)}" for kind, rows in shown.items() if len(rows)]
     if found:
         warnings.warn(
             f"A few enormous draws would set {', and '.join(found)}. Such numbers change from run "

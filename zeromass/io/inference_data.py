@@ -23,11 +23,8 @@ def assemble(spec: Specification, groups: dict[str, xr.Dataset]) -> xr.DataTree:
     coords = {"row": spec.rows.position}
     response = spec.design.roles.response_name
     fitted = spec.frame.iloc[spec.rows.position]
-    columns = {
-        variable_name(name): ("row", _plain_array(fitted[name]))
-        for name in spec.design.used
-        if name != response
-    }
+    others = (name for name in spec.design.used if name != response)
+    columns = {variable_name(name): ("row", _plain_array(fitted[name])) for name in others}
     y = spec.rows.y.astype(np.int64 if spec.likelihood.family.discrete else float)
     observed = xr.Dataset({variable_name(response): ("row", y)}, coords)
     data = {"observed_data": observed, "constant_data": xr.Dataset(columns, coords)}

@@ -13,23 +13,18 @@ from zeromass.specification.specification import Specification
 
 def describe_model(spec: Specification) -> dict[str, Any]:
     """Return all the arguments but the data."""
+    given = {name: slot.prior for name, slot in spec.priors.items() if slot.given}
     return spec.arguments | {
         "family": _described(spec.likelihood.given_family, families),
         "zeros": [_described(mechanism, zeros) for mechanism in spec.likelihood.mechanisms],
-        "priors": {
-            name: _described_prior(name, slot.prior)
-            for name, slot in spec.priors.items()
-            if slot.given
-        },
+        "priors": {name: _described_prior(name, prior) for name, prior in given.items()},
     }
 
 
 def rebuild_arguments(model: dict[str, Any], family: Any, mechanisms: Any) -> dict[str, Any]:
     """Return the arguments as objects. A family or mechanisms that are given are used instead."""
-    for argument, described, given in (
-        ("family", [model["family"]], family),
-        ("zeros", model["zeros"], mechanisms),
-    ):
+    saved = {"family": ([model["family"]], family), "zeros": (model["zeros"], mechanisms)}
+    for argument, (described, given) in saved.items():
         own = [item["own"] for item in described if "own" in item]
         if own and given is None:
             raise ModelError(

@@ -60,12 +60,9 @@ def save(
     model = describe_model(spec)
     try:
         content = _content(spec, idata, model, keep)
-        loaded, _ = _load(
-            content,
-            "The file",
-            family if is_own(family, families) else None,
-            mechanisms if any(is_own(item, zeros) for item in mechanisms) else None,
-        )
+        own_zeros = mechanisms if any(is_own(item, zeros) for item in mechanisms) else None
+        own_family = family if is_own(family, families) else None
+        loaded, _ = _load(content, "The file", own_family, own_zeros)
         _require_same(spec, loaded)
     except MemoryError:
         raise
@@ -90,9 +87,8 @@ def _content(
         "table": ("byte", np.frombuffer(frame_bytes(frame), np.uint8)),
         "probe": ("value", _probe(spec, groups["posterior"])),
     }
-    tree = xr.DataTree.from_dict(
-        groups | {_GROUP: xr.Dataset(variables, attrs={"model": json.dumps(model, default=float)})}
-    )
+    own = xr.Dataset(variables, attrs={"model": json.dumps(model, default=float)})
+    tree = xr.DataTree.from_dict(groups | {_GROUP: own})
     tree.attrs |= {"zeromass_format": FORMAT_VERSION, "zeromass_version": version("zeromass")}
     # Built in memory: HDF5 can crash the interpreter when a disk fills under it.
     content = tree.to_netcdf(engine="h5netcdf")

@@ -1,14 +1,12 @@
-"""Variance components, and the blocks of them that are correlated: their names and priors."""
+"""Variance components, and the blocks of them that are correlated, with their names."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
 from zeromass.design.labels import variable_name
-from zeromass.priors.defaults import CORRELATION, sd_prior
-from zeromass.priors.distributions import POSITIVE
 from zeromass.priors.resolution import PriorSlot
 
 
@@ -84,15 +82,3 @@ class Block:
         slots = [component.sd_slot(priors) for component in self.components] if priors else []
         slots += [priors[self.correlation_name]] if priors and self.pairs else []
         return np.diag(self.max_abs) if any(slot.given for slot in slots) else self.to_standard
-
-    def default_priors(
-        self, priors: Mapping[str, PriorSlot], sd_limit: Callable[[Component], float | None]
-    ) -> list[PriorSlot]:
-        """Return the defaults of its sds and correlations, as they are beside these priors."""
-        slots, scaling = [], self.scaling(priors)
-        for k, component in enumerate(self.components):
-            note = "at the mean of the predictors" if np.count_nonzero(scaling[k]) > 1 else ""
-            prior = sd_prior(scaling[k, k], sd_limit(component))
-            sd = PriorSlot(component.variable("sd"), component.label, prior, note, POSITIVE)
-            slots.append(replace(sd, alternative=replace(sd, variable=component.variable("var"))))
-        return slots + [PriorSlot(self.correlation_name, None, CORRELATION)] * bool(self.pairs)

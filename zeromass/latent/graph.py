@@ -5,7 +5,6 @@ combine. So the graph is the same for any number and shape of terms with indepen
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -23,15 +22,6 @@ from zeromass.priors.variables import Variables
 _START_SD = 0.5
 
 
-@dataclass(frozen=True)
-class FreeSd:
-    """The free variable behind a component's sd: ``variable[index] ** power`` is in proportion."""
-
-    variable: TensorVariable
-    index: int
-    power: float
-
-
 def _standardised(prior: Prior, scale: float) -> Prior:
     """Return the default prior of an sd times its column's scale, in one class for all of them."""
     if isinstance(prior, HalfNormal):
@@ -47,7 +37,8 @@ class LatentGraph:
     z, values
         The standard normals, which are the last free variable, and the effects in the data's units.
     terms, spans, free_sds
-        For each component, its term, its place in those vectors, and what scales it.
+        For each component, its term, its place in those vectors, and the ``variable[index] **
+        power`` to which its sd is in proportion.
     """
 
     def __init__(
@@ -57,11 +48,9 @@ class LatentGraph:
         self._blocks = [block for term in terms for block in term.blocks]
         self.terms = {component: term for term in terms for component in term.components}
         ends = np.cumsum([0, *(term.size for term in self.terms.values())]).tolist()
-        self.spans, self.size = (
-            dict(zip(self.terms, map(range, ends, ends[1:]), strict=True)),
-            ends[-1],
-        )
-        self.free_sds: dict[Component, FreeSd] = {}
+        self.spans = dict(zip(self.terms, map(range, ends, ends[1:]), strict=True))
+        self.size = ends[-1]
+        self.free_sds: dict[Component, tuple[TensorVariable, int, float]] = {}
         loadings = self._loadings(self._standard_sds())
         own = [priors[slot.name] for term in terms for slot in term.parameter_priors()]
         parameters = {slot.name: variables.scalar(slot) for slot in own}
@@ -97,12 +86,12 @@ class LatentGraph:
             free.append(shared)
         for k, (slot, component) in enumerate(zip(slots, self.terms, strict=True)):
             if not slot.given:
-                self.free_sds[component] = FreeSd(shared, (~given[:k]).sum(), 1)
+                self.free_sds[component] = shared, (~given[:k]).sum(), 1
                 continue
             power = 0.5 if slot.variable == component.variable("var") else 1.0
             start = (_START_SD / scales[k]) ** (1 / power)
             variable = self._variables.scalar(slot, start, start)
-            self.free_sds[component] = FreeSd(variable, 0, power)
+            self.free_sds[component] = variable, 0, power
             free.append((variable**power * self._data(scales[k]))[None])
         joined, order = pt.concatenate(free), np.argsort(np.argsort(given, kind="stable"))
         return joined[self._data(order)] if given.any() else joined

@@ -11,7 +11,7 @@ from zeromass.design.calls import Call
 from zeromass.errors import DataError
 from zeromass.latent.base import LatentTerm
 
-_FEWEST_KNOTS, _MOST_KNOTS = 3, 999
+_FEWEST_KNOTS = 3
 
 
 class Smooth(LatentTerm):
@@ -28,9 +28,7 @@ class Smooth(LatentTerm):
     @classmethod
     def accepts(cls, call: Call) -> bool:
         knots = call.settings["k"]
-        return (
-            super().accepts(call) and type(knots) is int and _FEWEST_KNOTS <= knots <= _MOST_KNOTS
-        )
+        return super().accepts(call) and type(knots) is int and _FEWEST_KNOTS <= knots <= 999
 
     @classmethod
     def fixed_terms(cls, call: Call) -> list[str]:
@@ -51,10 +49,8 @@ class Smooth(LatentTerm):
         # Second derivatives are linear between knots. Giving them an identity penalty and
         # integrating twice stays accurate however uneven the knots are.
         gaps = np.diff(knots)
-        overlap = (
-            np.diag(gaps[:-1] + gaps[1:]) / 3
-            + (np.diag(gaps[1:-1], 1) + np.diag(gaps[1:-1], -1)) / 6
-        )
+        neighbours = np.diag(gaps[1:-1], 1) + np.diag(gaps[1:-1], -1)
+        overlap = np.diag(gaps[:-1] + gaps[1:]) / 3 + neighbours / 6
         bends = np.pad(np.linalg.inv(np.linalg.cholesky(overlap)).T, ((1, 1), (0, 0)))
         integral = make_interp_spline(knots, bends, k=1).antiderivative(2)
         root = np.sqrt(weights / weights.sum())[:, None]

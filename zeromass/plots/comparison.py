@@ -13,23 +13,13 @@ def plot_comparison(table: pd.DataFrame) -> Figure:
     place, gap = np.arange(len(table)), table["elpd_diff"]
     failed = table.get("failed_checks", pd.Series("", table.index)).fillna("").to_numpy() != ""
     axes.axvline(0, color=LINE, linestyle=":")
-    axes.hlines(
-        place,
-        gap - 2 * table["dse"],
-        gap + 2 * table["dse"],
-        color=MODEL,
-        linewidth=6,
-        label="Two standard errors",
-    )
+    ends = gap - 2 * table["dse"], gap + 2 * table["dse"]
+    axes.hlines(place, *ends, color=MODEL, linewidth=6, label="Two standard errors")
     axes.plot(gap[~failed], place[~failed], "o", color=DATA)
     if failed.any():
-        axes.plot(
-            gap[failed], place[failed], "X", color=FAILED, markersize=8, label="Fails a check"
-        )
+        axes.plot(gap[failed], place[failed], "X", color=FAILED, ms=8, label="Fails a check")
     axes.set_yticks(place, [text(name) for name in table.index])
-    axes.set(
-        xlabel="Expected log predictive density, less the best model's",
-        ylim=(len(table) - 0.5, -0.5),
-    )
+    axes.set_xlabel("Expected log predictive density, less the best model's")
+    axes.set_ylim(len(table) - 0.5, -0.5)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure

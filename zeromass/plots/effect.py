@@ -22,14 +22,10 @@ def plot_curve(curve: pd.DataFrame, response: str, discrete: bool, prob: float) 
             place = np.arange(len(values))
             axes.vlines(place, values["lower"], values["upper"], color=MODEL, linewidth=6)
             axes.plot(place, values[centre], "o", color=LINE)
-            axes.set_xticks(
-                place, [text(v) for v in values.index], rotation=60 if len(place) > 5 else 0
-            )
+            axes.set_xticks(place, list(map(text, values.index)), rotation=60 * (len(place) > 5))
             axes.set_xlim(-0.5, len(place) - 0.5)
         else:
-            axes.fill_between(
-                values.index, values["lower"], values["upper"], color=MODEL, linewidth=0
-            )
+            axes.fill_between(values.index, values["lower"], values["upper"], color=MODEL, lw=0)
             axes.plot(values.index, values[centre], color=LINE)
         axes.set(xlabel=text(values.index.name), title=text(title))
     note = f"Averaged over the fitted rows: posterior {centre}s, with {prob:.0%} intervals"

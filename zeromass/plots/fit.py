@@ -1,11 +1,7 @@
 """Figures that set a fit against its data."""
 
 import numpy as np
-from arviz_stats.ecdf_utils import (
-    compute_ecdf,
-    get_pointwise_confidence_band,
-    simulate_confidence_bands,
-)
+from arviz_stats import ecdf_utils
 from matplotlib.figure import Figure
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
@@ -49,15 +45,12 @@ def plot_rootogram(y: np.ndarray, replicates: np.ndarray, response: str) -> Figu
     place = np.arange(len(edges) - 1)
     figure, (axes,) = panels(width=6.5)
     axes.bar(place, upper - lower, 0.7, lower, color=MODEL, label=_BAND_LABEL)
-    axes.plot(
-        place, np.histogram(y, edges)[0], "o", color=DATA, markersize=4, label="Data", clip_on=False
-    )
+    axes.plot(place, np.histogram(y, edges)[0], "o", color=DATA, ms=4, label="Data", clip_on=False)
     axes.set_yscale("function", functions=(lambda v: np.sqrt(np.maximum(v, 0)), np.square))
     ticks = [*place[:-1][:: -(-len(place) // 8)][: -1 if len(place) > 8 else None], place[-1]]
     axes.set_xticks(ticks, [f"{edges[k] + 0.5:.0f}" + "+" * int(k == place[-1]) for k in ticks])
-    axes.set(
-        xlabel=text(response), ylabel="Rows (square-root scale)", ylim=(0, 1.1 * axes.get_ylim()[1])
-    )
+    axes.set(xlabel=text(response), ylabel="Rows (square-root scale)")
+    axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     axes.legend(frameon=False)
     return figure
 
@@ -92,14 +85,7 @@ def plot_residuals(residuals: np.ndarray, fitted: np.ndarray) -> Figure:
         even = np.linspace(0, count - 1, _MOST_POINTS).astype(int)
         shown = np.unique(np.concatenate([shown[:200], even, shown[-200:]]))
     figure, (quantiles, trend) = panels(2)
-    dots = {
-        "color": DATA,
-        "markersize": 2.5,
-        "alpha": 0.5,
-        "linestyle": "",
-        "marker": "o",
-        "markeredgewidth": 0,
-    }
+    dots = {"color": DATA, "ms": 2.5, "alpha": 0.5, "linestyle": "", "marker": "o", "mew": 0}
     quantiles.axline((0, 0), slope=1, color=LINE)
     quantiles.plot(ndtri((shown + 0.5) / count), residuals[order[shown]], **dots)
     quantiles.set(xlabel="Normal quantile", ylabel="Quantile residual")
@@ -115,23 +101,16 @@ def plot_loo_pit(pit: np.ndarray) -> Figure:
     grid = np.linspace(0, 1, min(len(pit), _PIT_POINTS) + 2)[1:-1]
     # On so few points the band's level hardly depends on the number of rows, once that is large.
     count, rng = min(len(pit), 20_000), np.random.default_rng(0)
-    level = simulate_confidence_bands(count, 1, grid, 0.95, 500, rng)
-    lower, upper = get_pointwise_confidence_band(level, len(pit), grid)
-    observed = compute_ecdf(pit, grid)
+    level = ecdf_utils.simulate_confidence_bands(count, 1, grid, 0.95, 500, rng)
+    lower, upper = ecdf_utils.get_pointwise_confidence_band(level, len(pit), grid)
+    observed = ecdf_utils.compute_ecdf(pit, grid)
     figure, (axes,) = panels(width=6)
-    axes.fill_between(
-        grid,
-        lower - grid,
-        upper - grid,
-        color=MODEL,
-        linewidth=0,
-        label="95% band for the whole curve",
-    )
+    label = "95% band for the whole curve"
+    axes.fill_between(grid, lower - grid, upper - grid, color=MODEL, linewidth=0, label=label)
     outside = (observed < lower) | (observed > upper)
     axes.plot(grid, observed - grid, color=DATA, label="Data")
     axes.plot(grid, np.where(outside, observed - grid, np.nan), color=FAILED)
-    axes.set(
-        xlabel="LOO probability integral transform", ylabel="Share at or below, less the uniform's"
-    )
+    axes.set_xlabel("LOO probability integral transform")
+    axes.set_ylabel("Share at or below, less the uniform's")
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure

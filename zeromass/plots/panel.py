@@ -69,9 +69,8 @@ def _zeros_in_a_group(axes: Axes, check: Any) -> None:
     rows = check.table.loc[[str(statistic) for statistic in statistics]]
     place, labels = np.arange(len(rows)), [str(s.cell).replace(" to ", "–") for s in statistics]
     axes.bar(place, rows["upper"] - rows["lower"], 0.5, rows["lower"], color=MODEL)
-    axes.scatter(
-        place, rows["observed"], c=_colours(check, list(rows.index)), s=22, zorder=3, clip_on=False
-    )
+    colours = _colours(check, list(rows.index))
+    axes.scatter(place, rows["observed"], c=colours, s=22, zorder=3, clip_on=False)
     axes.set_xticks(place, labels, rotation=60 if len(labels[-1]) > 2 else 0)
     axes.set(xlabel=f"Zeros in a group of {text(check.subject.group)}", ylabel="Groups")
     axes.use_sticky_edges = False
@@ -108,9 +107,8 @@ def plot_check(check: Any, figure: Figure | SubFigure | None) -> Figure | SubFig
     lines = -(-count // 3)
     heights = [1.3] * lines + [0.4 + 0.19 * len(kinds["zeros"]) for kinds in by.values()]
     if figure is None:
-        figure = plt.figure(
-            figsize=(11, 0.8 + 0.6 * len(heights) + sum(heights)), layout="constrained"
-        )
+        height = 0.8 + 0.6 * len(heights) + sum(heights)
+        figure = plt.figure(figsize=(11, height), layout="constrained")
     grid = figure.subplots(len(heights), 3, squeeze=False, height_ratios=heights)
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)

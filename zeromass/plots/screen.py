@@ -25,9 +25,8 @@ def plot_screen(table: pd.DataFrame, implied: pd.DataFrame, measures: dict[str, 
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_minor_formatter("")
     if 1 < len(cells) <= 12:
-        figure.legend(
-            *row[0].get_legend_handles_labels(), loc="outside right center", frameon=False
-        )
+        keys = row[0].get_legend_handles_labels()
+        figure.legend(*keys, loc="outside right center", frameon=False)
     note = (
         "Curves: a Tweedie with the data's share of zeros. Dots: the data. One Tweedie "
         "has both dots at one p."

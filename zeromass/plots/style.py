@@ -16,9 +16,8 @@ def text(label: Any) -> str:
 
 def panels(count: int = 1, width: float = 5.0, height: float = 3.6) -> tuple[Figure, Any]:
     """Return a figure and its row of axes."""
-    figure, axes = plt.subplots(
-        1, count, figsize=(width * count, height), layout="constrained", squeeze=False
-    )
+    size = width * count, height
+    figure, axes = plt.subplots(1, count, figsize=size, layout="constrained", squeeze=False)
     for one in np.ravel(axes):
         one.spines[["top", "right"]].set_visible(False)
     return figure, axes[0]

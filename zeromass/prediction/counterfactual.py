@@ -22,6 +22,8 @@ _BLOCK_VALUES, _MOST_CELLS = 100_000, 20_000_000
 type Parts = Sequence[np.ndarray]
 """P(Y > 0) and E[Y | Y > 0], each by (draw, row)."""
 
+type _OfParts = Callable[[Parts, Parts], Sequence[np.ndarray]]
+
 
 def _two_parts(likelihood: Likelihood, inputs: Inputs) -> list[TensorVariable]:
     outcome = likelihood.outcome(inputs)
@@ -80,12 +82,7 @@ class Counterfactual:
         return first, np.bincount(cell, weights / weights.sum())
 
     def averages(
-        self,
-        draws: Draws,
-        among: np.ndarray,
-        shares: np.ndarray,
-        values: Sequence[Any],
-        quantities: Callable[[Parts, Parts], Sequence[np.ndarray]],
+        self, draws: Draws, among: np.ndarray, shares: np.ndarray, values: Any, quantities: _OfParts
     ) -> np.ndarray:
         """Average quantities of the first value and each value, by (value, quantity, draw).
 
@@ -115,19 +112,13 @@ class Counterfactual:
                     sums.append([one @ shares[block] for one in quantities(first, parts)])
                 return np.array(sums)
 
-            return sum(
-                in_threads(of_block, blocks(len(among), len(draws), _BLOCK_VALUES)), np.zeros(1)
-            )
+            cuts = blocks(len(among), len(draws), _BLOCK_VALUES)
+            return sum(in_threads(of_block, cuts), np.zeros(1))
 
         chunks = blocks(len(values), len(typical) * width, _MOST_CELLS)
         return np.concatenate([of_values(list(values[chunk])) for chunk in chunks])
 
-    def average_between(
-        self,
-        draws: Draws,
-        ends: np.ndarray,
-        quantities: Callable[[Parts, Parts], Sequence[np.ndarray]],
-    ) -> np.ndarray:
+    def average_between(self, draws: Draws, ends: np.ndarray, quantities: _OfParts) -> np.ndarray:
         """Average quantities per unit between each row's own two values, by (quantity, draw)."""
         every, weights = np.arange(len(self.spec.rows)), self.spec.rows.repeats
         sides, shares = [self.rows(every, end) for end in ends], weights / weights.sum()

@@ -77,10 +77,8 @@ class Effect:
             doubled = self._setter.average_between(self._thinned(2 * len(x)), ends, _changes)[None]
         else:
             first, *others = values = list(self._levels if values is None else values)
-            labels, (among, shares) = (
-                [f"{v} vs {first}" for v in others],
-                self._setter.merged(first),
-            )
+            labels = [f"{value} vs {first}" for value in others]
+            among, shares = self._setter.merged(first)
             thinned = self._thinned(len(among) * len(values))
             doubled = self._setter.averages(thinned, among, shares, values, _changes)[1:]
         by_draw = np.concatenate([doubled.sum(axis=1, keepdims=True), doubled], axis=1) / 2
@@ -88,9 +86,8 @@ class Effect:
         self.table, self._n_used = self._summarise(by_draw, index), by_draw.shape[-1]
 
     def __repr__(self) -> str:
-        head = (
-            f"Average effect of {self.column} on E[{self.response}], with {self.prob:.0%} intervals"
-        )
+        head = f"Average effect of {self.column} on E[{self.response}]"
+        head += f", with {self.prob:.0%} intervals"
         if self._n_used < len(self._draws):
             head += f", from {self._n_used:,} of the {len(self._draws):,} draws"
         return f"{head}\n\n{self.table.to_string(float_format='{:.4g}'.format)}"

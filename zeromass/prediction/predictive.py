@@ -68,10 +68,8 @@ class Predictive:
     def _inputs(self, rows: Rows, draw_absent: bool) -> dict[str, np.ndarray]:
         inputs, values = self.draws.inputs(rows), self.draws.values
         for number, term in enumerate(self._spec.latent, len(self._numbers)):
-            key, groups = (
-                (1, self._numbers.get(term.name, number)),
-                self._spec.group_effects.get(term.name),
-            )
+            key = 1, self._numbers.get(term.name, number)
+            groups = self._spec.group_effects.get(term.name)
             effects = term.new_effects(values, rows, partial(self._normals, key))
             if draw_absent and groups and term.name not in rows.codes:
                 shape = len(term.components), len(self.draws), len(rows)

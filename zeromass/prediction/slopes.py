@@ -73,9 +73,8 @@ def _refuse_jumps(draws: Draws, setter: Counterfactual, x: np.ndarray) -> None:
         values = _predictors(draws, setter, among.repeat(_PIECES + 1), grid.ravel())
         changes = np.diff(values.reshape(len(values), *grid.shape))
         if sizes is None:
-            sizes = (
-                np.abs(changes).sum(axis=(1, 2), keepdims=True) + _rounding(draws) / _SMALLEST_JUMP
-            )
+            floor = _rounding(draws) / _SMALLEST_JUMP
+            sizes = np.abs(changes).sum(axis=(1, 2), keepdims=True) + floor
         changes = changes / sizes
         trend = np.median(changes, axis=2, keepdims=True) * detrended[:, None]
         piece = np.abs(changes - trend).max(axis=0).argmax(axis=1)

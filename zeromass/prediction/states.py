@@ -37,25 +37,20 @@ class States:
         draws, rows = self._draws, self._draws.spec.rows
         all_zero = self.periods.all_zero(rows.y)
         column = np.cumsum(all_zero) * all_zero
-        sums, zeros = (
-            np.zeros((len(draws), column.max() + 1)),
-            np.flatnonzero(all_zero[self.periods.of_row]),
-        )
+        sums = np.zeros((len(draws), column.max() + 1))
+        zeros = np.flatnonzero(all_zero[self.periods.of_row])
         for block in blocks(len(zeros), len(draws)):
             some = rows.take(zeros[block])
             own, local = np.unique(column[self.periods.of_row[zeros[block]]], return_inverse=True)
-            sums[:, own] += (some.repeats * draws.log_likelihood(draws.inputs(some))) @ summing(
-                local
-            )
+            by_row = some.repeats * draws.log_likelihood(draws.inputs(some))
+            sums[:, own] += by_row @ summing(local)
         given = {"if_capable": sums, "all_zero": np.arange(sums.shape[1])[None]}
         return self._likelihood.evaluate("process.evidence", given), column
 
     def _fitted(self, own: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Return some fitted periods' linear predictors and evidence."""
-        rows, (evidence, column) = (
-            self._draws.spec.rows.take(self.periods.first_row[own]),
-            self._evidence,
-        )
+        rows = self._draws.spec.rows.take(self.periods.first_row[own])
+        evidence, column = self._evidence
         inputs = {name: self._draws.predictor(name, rows) for name in self._process.formulas()}
         return inputs, evidence[:, column[own]]
 
@@ -80,9 +75,8 @@ class States:
         fitted, codes = self.periods, rows.codes[self._process.group]
         assert fitted.time is not None
         own = np.flatnonzero(np.isin(fitted.group, codes))
-        periods = Periods.of(
-            np.append(fitted.group[own], codes), np.append(fitted.time[own], rows.data["time"])
-        )
+        times = np.append(fitted.time[own], rows.data["time"])
+        periods = Periods.of(np.append(fitted.group[own], codes), times)
 
         def joined(old: np.ndarray, new: np.ndarray | float) -> np.ndarray:
             both = zip((old, new), (len(own), len(rows)), strict=True)

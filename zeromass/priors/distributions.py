@@ -17,6 +17,8 @@ type Bounds = tuple[float, float]
 
 REAL: Bounds = (-math.inf, math.inf)
 POSITIVE: Bounds = (0.0, math.inf)
+# Of the default priors, on the log or logit scale: 95% is within a factor of 134 either way.
+WIDTH = 2.5
 
 
 def middle_of(bounds: Bounds) -> float:
@@ -89,9 +91,7 @@ class Prior:
 
 def create_together(name: str, priors: Sequence[Prior], data: AsData) -> TensorVariable:
     """Add a vector with these priors, all of one class, to the current PyMC model."""
-    columns = {
-        key: data(np.array([p.parameters[key] for p in priors])) for key in priors[0].parameters
-    }
+    columns = {k: data(np.array([p.parameters[k] for p in priors])) for k in priors[0].parameters}
     return priors[0].distribution(name, **columns)
 
 

@@ -20,9 +20,8 @@ _LINKS: dict[str, tuple[Bounds, Callable[[float], float]]] = {
 
 def _check_within(name: str, value: float, bounds: Bounds) -> None:
     if not isinstance(value, Real) or not bounds[0] < value < bounds[1]:
-        ends = {REAL: "", POSITIVE: " above 0"}.get(
-            bounds, f" strictly between {bounds[0]:g} and {bounds[1]:g}"
-        )
+        between = f" strictly between {bounds[0]:g} and {bounds[1]:g}"
+        ends = {REAL: "", POSITIVE: " above 0"}.get(bounds, between)
         raise ModelError(f"{name} must be a finite number{ends}, not {value!r}.")
 
 

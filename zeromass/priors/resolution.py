@@ -103,7 +103,5 @@ def _fill(slot: PriorSlot, priors: Mapping[str, Prior]) -> PriorSlot:
 
 def prior_table(slots: Mapping[str, PriorSlot]) -> pd.DataFrame:
     """Return a row for each parameter: its prior, who set it, and what it is placed on."""
-    rows = [
-        (slot.prior, "user" if slot.given else "default", slot.meaning) for slot in slots.values()
-    ]
+    rows = [(s.prior, "user" if s.given else "default", s.meaning) for s in slots.values()]
     return pd.DataFrame(rows, index=list(slots), columns=["prior", "source", "note"])

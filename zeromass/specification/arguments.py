@@ -45,10 +45,8 @@ def specify(
     observed, drop = likelihood.family.observed_columns(), missing == "drop"
     roles = Roles(response, formulas, exposure, repeats, observed, drop, recording, legacy)
     if process is not None:
-        parts = tuple(process.formulas())
-        roles = replace(
-            roles, state_group=process.group, state_time=process.time, state_parts=parts
-        )
+        roles = replace(roles, state_group=process.group, state_time=process.time)
+        roles = replace(roles, state_parts=tuple(process.formulas()))
     # Building the expression lets a family refuse an exposure or a recording.
     data = [*recording, *([] if exposure is None else ["log_exposure"])]
     likelihood.by_row.reads("log_recorded_zero", (*formulas, *likelihood.constants, *data))

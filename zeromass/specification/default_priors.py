@@ -1,23 +1,25 @@
-"""A model's default priors, on the scales of its data."""
+"""A model's default priors, on the scales of its data, so that units don't matter.
 
+These objects are what the model prints, and what it samples.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy.special import logsumexp
 
 from zeromass.design.rows import Rows
-from zeromass.latent.components import Component
-from zeromass.priors.defaults import (
-    MANY_GROUPS,
-    coefficient_priors,
-    constant_dispersion_prior,
-    log_mean_sd_limit,
-)
+from zeromass.latent.components import Block, Component
+from zeromass.priors import LKJ, HalfGeneralizedNormal, HalfNormal, LogNormal, Normal
+from zeromass.priors.distributions import POSITIVE, WIDTH
 from zeromass.priors.resolution import PriorSlot
 from zeromass.specification.specification import Specification
 from zeromass.specification.uninformed import AMOUNT_WIDTH, Uninformed
 from zeromass.zeros.likelihood import Likelihood
+
+# From this many groups on, the likelihood alone keeps the draws of their sd out of its far tail.
+MANY_GROUPS = 50
 
 
 def typical_scales(likelihood: Likelihood, rows: Rows) -> tuple[dict[str, float], float, float]:
@@ -44,24 +46,48 @@ def typical_scales(likelihood: Likelihood, rows: Rows) -> tuple[dict[str, float]
 
 def default_priors(spec: Specification) -> list[PriorSlot]:
     """Return the default prior of every parameter."""
-    slots = []
-    for name, part in spec.design.parts.items():
-        note = spec.parameters[name].note if name in spec.parameters else ""
-        scaling, centre = part.scaling, spec.centres[name]
-        own = coefficient_priors(
-            f"{name}_coef", part.labels, scaling.spreads, scaling.intercepts, centre, note
-        )
-        constant = spec.constant_name(name)
-        slots += [constant_dispersion_prior(constant, own[0])] if constant else own
+    slots = [slot for name in spec.design.parts for slot in _of_coefficients(spec, name)]
     for term in sorted(spec.latent, key=lambda term: term.size):
-        for block in term.blocks:
-            slots += block.default_priors(spec.priors, partial(_sd_limit, spec))
+        slots += [slot for block in term.blocks for slot in _of_block(spec, block)]
         slots += term.parameter_priors()
     return slots + [spec.parameters[name].slot for name in spec.likelihood.estimated]
 
 
+def _of_coefficients(spec: Specification, name: str) -> Iterator[PriorSlot]:
+    """Yield a Normal for each, in the data's units. A lone dispersion's is on its own scale."""
+    part, centre = spec.design.parts[name], spec.centres[name]
+    notes = ["at the mean of the predictors"] * (not part.scaling.intercepts.all())
+    notes += [spec.parameters[name].note] if name in spec.parameters else []
+    for k, (label, spread) in enumerate(zip(part.labels, part.scaling.spreads, strict=True)):
+        prior, note = Normal(0, WIDTH / spread), f"{WIDTH} per {spread:.4g}"
+        if part.scaling.intercepts[k]:
+            prior, note = Normal(centre, WIDTH), "; ".join(filter(None, notes))
+        slot = PriorSlot(f"{name}_coef", label, prior, note)
+        if constant := spec.constant_name(name):
+            slot = PriorSlot(constant, None, LogNormal(centre, WIDTH), note, POSITIVE, False, slot)
+        yield slot
+
+
+def _of_block(spec: Specification, block: Block) -> Iterator[PriorSlot]:
+    """Yield the priors of its sds, for their columns' scales, and then of its correlations."""
+    scaling = block.scaling(spec.priors)
+    for k, component in enumerate(block.components):
+        limit, scale = _sd_limit(spec, component), scaling[k, k]
+        prior = HalfGeneralizedNormal(limit / scale) if limit else HalfNormal(WIDTH / scale)
+        note = "at the mean of the predictors" if np.count_nonzero(scaling[k]) > 1 else ""
+        sd = PriorSlot(component.variable("sd"), component.label, prior, note, POSITIVE)
+        yield replace(sd, alternative=replace(sd, variable=component.variable("var")))
+    if block.pairs:
+        yield PriorSlot(block.correlation_name, None, LKJ(2))
+
+
 def _sd_limit(spec: Specification, component: Component) -> float | None:
-    """Return the scale of a light-tailed prior, for the sd of a few groups' log means."""
+    """Return the scale of a light-tailed prior, for the sd of a few groups' log means.
+
+    A new group's mean grows as exp(sd^2 / 2), so that prior's tail decides it unless the groups
+    are many. The scale grows with their number, and with the spread of their own log means,
+    so that it stays clear of an sd that the data determine.
+    """
     on_log_mean = component.part == "mean" and spec.likelihood.family.has_amounts
     term = spec.group_effects.get(component.term)
     if not (on_log_mean and term and term.size < MANY_GROUPS) or spec.design.roles.legacy:
@@ -77,7 +103,7 @@ def _sd_limit(spec: Specification, component: Component) -> float | None:
     expected *= observed.sum() / expected.sum()
     half_a_positive = observed.sum() / weights[rows.y > 0].sum() / 2
     ratios = ((observed + half_a_positive) / (expected + half_a_positive))[expected > 0]
-    return log_mean_sd_limit(term.size, np.log(ratios).std(ddof=min(1, len(ratios) - 1)))
+    return max(term.size ** (1 / 3), 2 * np.log(ratios).std(ddof=min(1, len(ratios) - 1)))
 
 
 def narrow_uninformed(spec: Specification) -> Specification:

@@ -5,9 +5,8 @@ from zeromass.specification.specification import Specification
 
 def _changed_fields(item: object) -> str:
     defaults = type(item)
-    changed = {
-        k: v for k, v in vars(item).items() if k != "formula" and v != getattr(defaults, k, None)
-    }
+    fields = ((key, value) for key, value in vars(item).items() if key != "formula")
+    changed = {key: value for key, value in fields if value != getattr(defaults, key, None)}
     return ", ".join(f"{key} = {value}" for key, value in changed.items())
 
 
@@ -15,9 +14,7 @@ def title(spec: Specification) -> str:
     """Return a name such as "gamma with Hurdle (link = poisson)"."""
     family = spec.likelihood.given_family
     named = [(family.name, family), *((type(m).__name__, m) for m in spec.likelihood.mechanisms)]
-    names = [
-        f"{name} ({fields})" if (fields := _changed_fields(item)) else name for name, item in named
-    ]
+    names = [f"{name} ({own})" if (own := _changed_fields(item)) else name for name, item in named]
     return " with ".join(names[:2]) + "".join(f" and {name}" for name in names[2:])
 
 
@@ -34,9 +31,5 @@ def describe(spec: Specification) -> str:
         lines["data"] += f"; {incomplete:,} dropped for missing values"
     if idle := len(spec.design.complete) - len(rows):
         lines["data"] += f"; {idle:,} more add nothing, with no exposure or no repeats"
-    return "\n".join(
-        [
-            f"Model: {title(spec)}",
-            *(f"  {k:<{max(map(len, lines))}}  {v}" for k, v in lines.items()),
-        ]
-    )
+    width = max(map(len, lines))
+    return "\n  ".join([f"Model: {title(spec)}", *(f"{k:<{width}}  {v}" for k, v in lines.items())])

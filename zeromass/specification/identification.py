@@ -27,12 +27,11 @@ def check_data(likelihood: Likelihood, design: Design, rows: Rows, index: pd.Ind
         refuse_rows(y, zero, problem, remedy)
         return
     periods = state.periods(rows)
-    refuse_rows(
-        y,
-        zero & ~periods.all_zero(rows.y)[periods.of_row],
-        f"{problem} within groups that have a positive,",
-        "A state explains only all-zero groups, so use zeros=[zm.Hurdle(), zm.GroupState(...)].",
+    remedy = (
+        "A state explains only all-zero groups, so use zeros=[zm.Hurdle(), zm.GroupState(...)]."
     )
+    capable = ~periods.all_zero(rows.y)[periods.of_row]
+    refuse_rows(y, zero & capable, f"{problem} within groups that have a positive,", remedy)
 
 
 def check_identified(spec: Specification) -> None:
@@ -50,11 +49,8 @@ def check_identified(spec: Specification) -> None:
     def all_single(group: str) -> bool:
         return bool(np.bincount(rows.codes[group], rows.repeats).max() == 1)
 
-    if (
-        state
-        and all_single(state.group)
-        and (likelihood.by_row.mechanisms or not family.has_amounts)
-    ):
+    rows_have_own = likelihood.by_row.mechanisms or not family.has_amounts
+    if state and all_single(state.group) and rows_have_own:
         raise ModelError(
             f"Every group of {state.group!r} has one row, so its state can't be told from a row's "
             "own zeros. A state needs repeated rows in some groups: use another grouping, or drop "

@@ -93,9 +93,7 @@ class ParameterGraph(Variables):
         free, uninformed = [], spec.uninformed
         if not given.all():
             defaults = [slot.prior.parameters for slot in slots if not slot.given]
-            means, sds = (
-                spreads[~given] * [own[key] for own in defaults] for key in ("mu", "sigma")
-            )
+            means, sds = (spreads[~given] * [own[k] for own in defaults] for k in ("mu", "sigma"))
             if uninformed is not None:  # The mean's coefficients come first.
                 own, axes = slice(len(uninformed.standard)), uninformed.standard
                 along = np.linalg.solve(uninformed.narrowing, uninformed.typical)
@@ -118,9 +116,8 @@ class ParameterGraph(Variables):
                 self.places[k] = natural, 0, sign
                 free.append(sign * pt.log(natural)[None])
                 continue
-            free.append(
-                create_together(f"coef_{kind}", [slots[k].prior for k in members], self.data)
-            )
+            priors = [slots[k].prior for k in members]
+            free.append(create_together(f"coef_{kind}", priors, self.data))
             values = [slots[k].start_near(starts[k], 1 / max_abs[k]) for k in members]
             self.starts[free[-1]] = np.array(values), 1 / max_abs[members]
             self.places |= {k: (free[-1], at, 1) for at, k in enumerate(members)}

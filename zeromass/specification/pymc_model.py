@@ -94,9 +94,8 @@ def _log_likelihood(
     }
     harmless = inputs.get("detection_limit", 0.0) + inputs.get("resolution", 1.0)
     positive = outcome.log_joint(pt.switch(y > 0, y, harmless), inputs | observed)
-    by_row = pt.switch(
-        y > 0, positive, pt.switch(pt.eq(y, 0), outcome.log_recorded_zero(), -np.inf)
-    )
+    not_positive = pt.switch(pt.eq(y, 0), outcome.log_recorded_zero(), -np.inf)
+    by_row = pt.switch(y > 0, positive, not_positive)
     if (process := op.likelihood.process) is None or (periods := op.periods) is None:
         return by_row
     own = {name: inputs[name][periods.first_row] for name in process.formulas()}
@@ -150,9 +149,8 @@ def to_pymc(spec: Specification) -> pm.Model:
         generator = pt.random.shared_rng(seed=None)
         op = ResponseRV(spec.likelihood, tuple(inputs), process.periods(rows) if process else None)
         _, response = op(stacked, rng=generator, return_next_rng=True)
-        model.register_rv(
-            response, name + "_" * (name in model.named_vars), observed=rows.y, dims=("row",)
-        )
+        name += "_" * (name in model.named_vars)
+        model.register_rv(response, name, observed=rows.y, dims=("row",))
     return model
 
 

@@ -83,9 +83,8 @@ class Specification:
     @property
     def own_group(self) -> str | None:
         """The grouping of the state, or else the finest one with effects and repeated rows."""
-        sizes = {
-            k: len(g) for k, g in self.design.groupings.items() if len(g) < self.rows.repeats.sum()
-        }
+        total = self.rows.repeats.sum()
+        sizes = {name: len(own) for name, own in self.design.groupings.items() if len(own) < total}
         return self.design.roles.state_group or max(sizes, key=sizes.__getitem__, default=None)
 
     @property
@@ -106,11 +105,8 @@ class Specification:
     @property
     def measure(self) -> str:
         """What the likelihood of a positive is, in words."""
-        return (
-            "a count or a rounded value by its probability mass"
-            if self.is_discrete
-            else "an amount by its density"
-        )
+        mass = "a count or a rounded value by its probability mass"
+        return mass if self.is_discrete else "an amount by its density"
 
     def grouping(self, argument: str, name: Any) -> tuple[pd.Index, np.ndarray]:
         """Return the levels of any grouping column, and each fitted row's."""

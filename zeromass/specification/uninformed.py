@@ -13,7 +13,7 @@ from scipy import linalg
 
 from zeromass.design.parts import Part
 from zeromass.design.rows import Rows
-from zeromass.priors.defaults import WIDTH
+from zeromass.priors.distributions import WIDTH
 
 # The sd of the log of such an amount: within a factor of 3.3 of the typical one, at 89%.
 AMOUNT_WIDTH = 0.75
@@ -75,14 +75,10 @@ class Uninformed:
         moved = sizes > 1e-6 * sizes.max()
         weighted = moves * zeros.repeats[:, None]
         least_squares = np.linalg.solve(moves.T @ weighted, weighted.T)
-        return cls(
-            raw,
-            standard,
-            {name: least_squares @ zeros.parts[name].matrix for name in amount_parts},
-            least_squares.sum(axis=1) * typical,
-            AMOUNT_WIDTH / WIDTH * _evening(moves[moved]),
-            zeros.position[moved],
-        )
+        levels = {name: least_squares @ zeros.parts[name].matrix for name in amount_parts}
+        centre, narrowing = least_squares.sum(axis=1) * typical, _evening(moves[moved])
+        narrowing *= AMOUNT_WIDTH / WIDTH
+        return cls(raw, standard, levels, centre, narrowing, zeros.position[moved])
 
 
 def _evening(moves: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Zero inflation: each row can be structurally zero on its own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pytensor.tensor import TensorVariable
@@ -33,9 +33,5 @@ class Inflated(Mechanism):
         self, outcome: Outcome, predictor: Any, log_exposure: TensorVariable | None
     ) -> Outcome:
         log_prob_zero, log_rest = mix_with_zero(predictor, outcome.log_prob_zero)
-        return replace(
-            outcome,
-            log_prob_zero=log_prob_zero,
-            log_weight=log_rest + outcome.log_weight,
-            log_prob_at_risk=log_rest + outcome.log_prob_at_risk,
-        )
+        log_weight, log_at_risk = log_rest + outcome.log_weight, log_rest + outcome.log_prob_at_risk
+        return Outcome(outcome.family, outcome.parameters, log_prob_zero, log_weight, log_at_risk)

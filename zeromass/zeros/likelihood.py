@@ -159,10 +159,7 @@ def _reads(likelihood: Likelihood, quantity: Quantity, names: tuple[str, ...]) -
 def _function(
     likelihood: Likelihood, quantity: Quantity, layout: tuple[Any, ...], compiled: bool
 ) -> Callable[[Inputs], Any]:
-    inputs = {
-        name: pt.tensor(name, dtype="float64", shape=() if compiled else shape)
-        for name, shape in layout
-    }
+    inputs = {k: pt.tensor(k, dtype="float64", shape=() if compiled else own) for k, own in layout}
     results = likelihood.express(quantity, inputs)
     results = results if isinstance(results, list) else [results]
     read = {name: inputs[name] for name in likelihood.reads(quantity, tuple(inputs))}

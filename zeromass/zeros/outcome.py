@@ -71,9 +71,8 @@ class Outcome:
         """Return the log probability of a recorded positive."""
         if self._threshold is None:
             return self.log_weight + self._log_base_positive()
-        return self.log_weight + self.family.log_survival(
-            pt.maximum(self._threshold, TINY), self.parameters
-        )
+        edge = pt.maximum(self._threshold, TINY)
+        return self.log_weight + self.family.log_survival(edge, self.parameters)
 
     def log_of_family(
         self, y: TensorVariable, observed: Mapping[str, Any] | None

@@ -28,10 +28,8 @@ class Paths:
     def of(cls, likelihood: Likelihood, periods: Periods, inputs: Inputs) -> "Paths":
         """Return it from the process's linear predictors in each period."""
         inputs = {**inputs, **{name: vector[None] for name, vector in periods.data.items()}}
-        transitions = (
-            likelihood.evaluate("process.log_transitions", inputs) if periods.steps else []
-        )
-        return cls(periods, likelihood.evaluate("process.initial", inputs), np.array(transitions))
+        logs = likelihood.evaluate("process.log_transitions", inputs) if periods.steps else []
+        return cls(periods, likelihood.evaluate("process.initial", inputs), np.array(logs))
 
     def forward(self, evidence: np.ndarray) -> np.ndarray:
         """Return each period's logit given the rows of earlier ones."""
@@ -81,9 +79,8 @@ class Omissions:
         self._periods, self._spans = periods, Periods.of(owner, np.arange(len(owner)))
         self._at, self._ends = first[owner] + self._spans.rank, np.cumsum(last - first + 1) - 1
         self._omitting = self._at.copy()
-        self._omitting[self._ends[block] - last[block] + period] = len(periods) + np.arange(
-            len(block)
-        )
+        shares = len(periods) + np.arange(len(block))
+        self._omitting[self._ends[block] - last[block] + period] = shares
 
     def log_likelihoods(
         self, likelihood: Likelihood, inputs: Inputs, rows: Inputs

@@ -49,9 +49,8 @@ def _with_slopes(name: str, varying: tuple[bool, ...]) -> Callable[..., Any]:
     inputs = [pt.dvector() for _ in varying]
     value = tweedie_rows(name, *inputs)
     free = [item for item, varies in zip(inputs, varying, strict=True) if varies]
-    return jax_function(
-        inputs, [value, *pt.grad(None, free, known_grads={value: pt.ones_like(value)})]
-    )
+    slopes = pt.grad(None, free, known_grads={value: pt.ones_like(value)})
+    return jax_function(inputs, [value, *slopes])
 
 
 @jax_funcify.register(TweedieRows)

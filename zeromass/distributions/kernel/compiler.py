@@ -102,9 +102,8 @@ class Entry:
 
     @cached_property
     def _foreign(self) -> Any:
-        arguments = [
-            ctypes.c_void_p if kind == DOUBLES else ctypes.c_int64 for kind in self._signature.args
-        ]
+        kinds = self._signature.args
+        arguments = [ctypes.c_void_p if kind == DOUBLES else ctypes.c_int64 for kind in kinds]
         return ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(self.address)
 
     def __call__(self, mode: int, arrays: list[Floats], out: Floats) -> None:

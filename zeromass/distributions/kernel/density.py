@@ -43,9 +43,8 @@ def deviance_terms(u: float, s: float, p: float, zero: bool) -> tuple[float, flo
     fall1, fall2 = exp_remainders(min(fall, 600.0))
     value = over_a if zero else rise2 * over_a + fall2 * over_b
     by_mu = -1.0 if zero else fall1 - rise1
-    by_p = ((-1.0 if zero else rise * rise1 - rise2) * over_a) * over_a - (
-        (fall * fall1 - fall2) * over_b
-    ) * over_b
+    of_rise = ((-1.0 if zero else rise * rise1 - rise2) * over_a) * over_a
+    by_p = of_rise - ((fall * fall1 - fall2) * over_b) * over_b
     return (root * value) * root, (root * by_mu) * root, (root * by_p) * root
 
 
@@ -129,13 +128,9 @@ def log_density(y: Floats, mu: Floats, phi: Floats, p: Floats, out: Floats) -> N
 def _density(
     mode: int, y: Any, n: int, mu: Any, n_mu: int, phi: Any, n_phi: int, p: Any, n_p: int, out: Any
 ) -> int:
-    log_density(
-        numba.carray(y, n),
-        numba.carray(mu, n_mu),
-        numba.carray(phi, n_phi),
-        numba.carray(p, n_p),
-        numba.carray(out, (4 if mode == GRADIENT else 1, n)),
-    )
+    means, dispersions = numba.carray(mu, n_mu), numba.carray(phi, n_phi)
+    results = numba.carray(out, (4 if mode == GRADIENT else 1, n))
+    log_density(numba.carray(y, n), means, dispersions, numba.carray(p, n_p), results)
     return 1
 
 

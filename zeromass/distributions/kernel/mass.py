@@ -104,11 +104,8 @@ def _from_zero(high: float, mus: Floats, phi: float, p: float, work: Floats, out
         factor = alpha * (log_z1 - log_mu[i]) if single else -rate[i]
         value[i] = peak + log(total[i]) - z[i] + factor if z[i] < _LARGEST_Z else np.nan
     for i in range(size):
-        slope, mean_n, mean_psi = (
-            z[i] * (by_z[i] / total[i] - 1.0),
-            events[i] / total[i],
-            psi[i] / total[i],
-        )
+        slope = z[i] * (by_z[i] / total[i] - 1.0)
+        mean_n, mean_psi = events[i] / total[i], psi[i] / total[i]
         log_z = log_z1 - b * log_mu[i]
         if single:
             out[1, i] = -alpha - slope
@@ -140,18 +137,8 @@ def _over_intervals(rows: np.ndarray, given: Floats, out: Floats, done: np.ndarr
             y[j] = given[0, i] * exp(given[1, i] * _NODES[k])
             mu[j], phi[j], p[j] = given[2, i], given[3, i], given[4, i]
     if given[4, 0] < 2.0:
-        if not _density(
-            GRADIENT,
-            y.ctypes,
-            size,
-            mu.ctypes,
-            size,
-            phi.ctypes,
-            size,
-            p.ctypes,
-            size,
-            terms.ctypes,
-        ):
+        at_y, at_mu, at_phi, at_p = y.ctypes, mu.ctypes, phi.ctypes, p.ctypes
+        if not _density(GRADIENT, at_y, size, at_mu, size, at_phi, size, at_p, size, terms.ctypes):
             raise MemoryError
     else:
         for j in range(size):
@@ -196,9 +183,8 @@ def _mass(
     work, run, means, size = np.empty((10, _RUN)), np.empty((4, _RUN)), np.empty(_RUN), 0
     for i in range(n):
         start, mean, dispersion, power = at(lows, i), at(mus, i), at(phis, i), at(ps, i)
-        if not is_valid(mean, dispersion, 1.5 if power == 2.0 else power) or math.isnan(
-            high[i] + start
-        ):
+        valid = is_valid(mean, dispersion, 1.5 if power == 2.0 else power)
+        if not valid or math.isnan(high[i] + start):
             out[0, i], done[i] = np.nan, True
         elif not high[i] > max(start, 0.0):
             out[0, i], done[i] = -np.inf, True
@@ -207,26 +193,19 @@ def _mass(
             and (power == 2.0) == (ps[0] == 2.0)
             and _is_short(start, high[i], dispersion, power)
         ):
-            rows[count], given[0, count], given[1, count] = (
-                i,
-                start,
-                math.log1p((high[i] - start) / start),
-            )
+            rows[count], given[0, count] = i, start
+            given[1, count] = math.log1p((high[i] - start) / start)
             given[2, count], given[3, count], given[4, count] = mean, dispersion, power
             count += 1
         # Rows from 0 are gathered for as long as they differ only in their means.
         means[size], size = mean, size + 1
         following = min(i + 1, n - 1)
-        alike = (
-            high[following] == high[i]
-            and at(phis, following) == dispersion
-            and at(ps, following) == power
-        )
+        alike = high[following] == high[i] and at(phis, following) == dispersion
+        alike = alike and at(ps, following) == power
         if following > i and alike and size < _RUN and at(lows, following) == start:
             continue
-        few_terms = power == 2.0 or high[i] ** (2.0 - power) < _LARGEST_M * dispersion * (
-            2.0 - power
-        )
+        most = _LARGEST_M * dispersion * (2.0 - power)
+        few_terms = power == 2.0 or high[i] ** (2.0 - power) < most
         if start == 0.0 and not done[i] and few_terms and high[i] < np.inf:
             _from_zero(high[i], means[:size], dispersion, power, work, run)
             for k in range(size):

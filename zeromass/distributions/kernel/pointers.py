@@ -50,3 +50,8 @@ call_for_value = _caller(types.float64)
 def address_of(array: np.ndarray) -> Any:
     """Return where an array's values lie. The caller must use the array again afterwards."""
     return np.int64(array.ctypes.data)
+
+
+def record(fields: str) -> np.dtype:
+    """Return the type of a row of integers and addresses that compiled code reads by name."""
+    return np.dtype([(name, np.int64) for name in fields.split()])

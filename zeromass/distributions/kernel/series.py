@@ -154,9 +154,8 @@ def _integrate_counts(m: float, p: float) -> tuple[float, float, float]:
         total, spread = accumulate(total, weight), accumulate(spread, weight * (exponent - 0.5))
         count_slopes = accumulate(count_slopes, weight * count_slope)
         shape_slopes = accumulate(shape_slopes, weight * shape_slope)
-    return h_of_integral(
-        total * step, spread / total, count_slopes / total, shape_slopes / total, p
-    )
+    of_counts, of_shapes = count_slopes / total, shape_slopes / total
+    return h_of_integral(total * step, spread / total, of_counts, of_shapes, p)
 
 
 @internal

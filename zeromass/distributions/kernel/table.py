@@ -13,12 +13,8 @@ from zeromass.distributions.kernel.series import count_sum
 N_NODES = 12
 NODES = chebyshev.chebpts1(N_NODES)
 TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(NODES, N_NODES - 1))
-_TO_POWERS = np.array(
-    [
-        np.pad(chebyshev.cheb2poly(row), (0, N_NODES - 1 - k))
-        for k, row in enumerate(np.eye(N_NODES))
-    ]
-)
+_POLYNOMIALS = map(chebyshev.cheb2poly, np.eye(N_NODES))
+_TO_POWERS = np.array([np.pad(powers, (0, N_NODES - len(powers))) for powers in _POLYNOMIALS])
 _TOLERANCE = 5e-13
 _WORTHWHILE = N_NODES + N_NODES // 2
 
@@ -83,9 +79,8 @@ def _build(u: Floats, p: float, memo: Floats) -> tuple[float, np.ndarray, Floats
     work = np.empty((3, N_NODES))
     used = 0
     for panel in range(slots.size):
-        fitted = slots[panel] >= _WORTHWHILE and _fit_panel(
-            first + panel, p, memo, work, powers[used]
-        )
+        worthwhile = slots[panel] >= _WORTHWHILE
+        fitted = worthwhile and _fit_panel(first + panel, p, memo, work, powers[used])
         slots[panel] = used if fitted else -1
         used += fitted
     return first, slots, powers
