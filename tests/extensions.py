@@ -36,7 +36,7 @@ class Series(LatentTerm):
         rho, step = parameters[self.variable("rho")], np.arange(self.size)
         lag = np.subtract.outer(step, step)
         shocks = z * pt.switch(step > 0, pt.sqrt(1 - rho**2), 1)
-        return ((lag >= 0) * rho ** np.abs(lag) * shocks).sum(axis=1)
+        return ((lag >= 0) * (rho**step)[np.abs(lag)] * shocks).sum(axis=1)
 
     def new_effects(self, values, rows, normals):
         ahead = np.maximum(self.columns(rows)[:, 0] - self.size + 1, 0)

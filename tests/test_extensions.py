@@ -9,6 +9,8 @@ from scipy import stats
 import zeromass as zm
 from tests.extensions import BetaPrime, Series, Switching
 from tests.helpers import fit_at, sampler_log_likelihood
+from zeromass.comparison.refits import refit_scores
+from zeromass.comparison.units import Units
 from zeromass.latent import LatentTerm
 from zeromass.specification.pymc_model import draw_prior
 
@@ -51,14 +53,17 @@ def test_the_fit_recovers_the_truth(fit, survey):
 def test_the_check_passes_it_and_fails_a_state_that_never_changes(fit, survey):
     assert fit.check().passed
     still = zm.Model("y ~ x", survey, family="poisson", zeros=zm.GroupState(group="site"))
-    assert "zeros" in still.fit(seed=1, progress=False).check().failed
+    failed = still.fit(seed=1, progress=False).check().failed
+    assert any(name.startswith("groups_with_zeros") for name in failed)
     assert stats.kstest(fit.residuals()["pit"], "uniform").pvalue > 0.01
 
 
-def test_importance_sampling_agrees_with_refits(fit):
-    loo, kfold = fit.loo("site"), fit.kfold(5)
-    assert np.abs(loo.elpd_i - kfold.elpd_i).mean() < 0.02 * np.abs(loo.elpd_i).mean()
-    assert loo.elpd == pytest.approx(kfold.elpd, abs=5)
+def test_importance_sampling_agrees_with_a_refit(fit):
+    loo, units = fit.loo("site", max_refits=0), Units.of(fit._spec, "site")
+    site = int(loo.p_loo_i.argmax("site"))  # The one that the fit depends on most.
+    (refitted,), problem = refit_scores(fit._spec, units, np.array([site]), 1)
+    assert not problem
+    assert abs(loo.elpd_i[site] - refitted) < 0.2 * loo.p_loo_i[site]
 
 
 def test_it_is_saved_and_its_effects_are_found(fit, survey, tmp_path):
@@ -68,7 +73,9 @@ def test_it_is_saved_and_its_effects_are_found(fit, survey, tmp_path):
     pd.testing.assert_frame_equal(again, fit.predict(new, seed=1))
     fresh = survey.drop(columns="site")
     low, high = (fit.predict_draws(fresh.assign(x=x)).mean() for x in (0, 1))
-    assert fit.effect("x", [0, 1]).table["mean"].iloc[0] == pytest.approx(high - low, rel=1e-6)
+    assert fit.effect("x", [0, 1]).table["mean"].iloc[0] == pytest.approx(
+        float(high - low), rel=1e-6
+    )
 
 
 def test_the_series_has_its_prior_and_its_forecasts_keep_their_correlation(survey):

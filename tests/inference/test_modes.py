@@ -75,7 +75,7 @@ def test_no_random_start_leads_to_a_clearly_better_mode(kind, seed):
     for _ in range(4 if kind == "state" else 15):
         start = target.start.copy()
         start[: len(best.centre)] += rng.normal(0, 1, len(best.centre))
-        start[target.direction("p") != 0] = rng.uniform(-4, 3)
+        start[target.direction("p") != 0 if kind == "tweedie" else []] = rng.uniform(-4, 3)
         assert Mode(fit_coordinates(target, start=start)).log_mass < best.log_mass + 2
 
 

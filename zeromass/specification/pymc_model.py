@@ -1,5 +1,6 @@
 """A specification as an ordinary PyMC model."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numba
@@ -17,7 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from zeromass.design.labels import variable_name
 from zeromass.design.periods import Periods
-from zeromass.distributions.evaluation import building
+from zeromass.distributions.evaluation import AsData, building
 from zeromass.specification.parameters import ParameterGraph
 from zeromass.specification.predictor import linear_predictor, summands
 from zeromass.specification.specification import Specification
@@ -26,24 +27,21 @@ from zeromass.zeros.likelihood import Likelihood
 from zeromass.zeros.paths import Paths
 
 
-class ResponseRV(RandomVariable):
-    """All the rows at once, since a group process ties them. Its parameter stacks their inputs."""
+@dataclass(frozen=True, eq=False)
+class _Response:
+    """What its variable needs besides the linear predictors and constants, which are ``names``."""
 
-    __props__ = (*RandomVariable.__props__, "likelihood", "names", "periods")
-    name = "zeromass"
-    signature = "(k,n)->(n)"
-    dtype = "float64"
-    _print_name = ("Response", "\\operatorname{Response}")
+    likelihood: Likelihood
+    names: tuple[str, ...]
+    data: dict[str, np.ndarray]
+    periods: Periods | None
 
-    def __init__(
-        self, likelihood: Likelihood, names: tuple[str, ...], periods: Periods | None, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
-        self.likelihood, self.names, self.periods = likelihood, names, periods
+    def inputs(self, stacked: Any, as_data: AsData = np.asarray) -> dict[str, Any]:
+        data = {name: as_data(vector) for name, vector in self.data.items()}
+        return {name: stacked[k] for k, name in enumerate(self.names)} | data
 
     def simulate(self, seed: Any, stacked: np.ndarray) -> np.ndarray:
-        """Draw the rows once."""
-        rng, inputs = np.random.default_rng(seed), dict(zip(self.names, stacked, strict=True))
+        rng, inputs = np.random.default_rng(seed), self.inputs(stacked)
         y = self.likelihood.by_row.draw(rng, inputs)
         if (periods := self.periods) is not None:
             own = {name: value[None, periods.first_row] for name, value in inputs.items()}
@@ -51,17 +49,32 @@ class ResponseRV(RandomVariable):
             y *= ~paths.draw(np.zeros(shape), rng.random(shape))[0, periods.of_row]
         return y
 
+
+class ResponseRV(RandomVariable):
+    """All the rows at once, since a group process ties them. Its parameter stacks their inputs."""
+
+    __props__ = (*RandomVariable.__props__, "response")
+    name = "zeromass"
+    signature = "(k,n)->(n)"
+    dtype = "float64"
+    _print_name = ("Response", "\\operatorname{Response}")
+
+    def __init__(self, response: _Response, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.response = response
+
     def rng_fn(self, rng: np.random.Generator, stacked: np.ndarray, size: Any) -> np.ndarray:
         """Draw the rows for backends other than numba."""
         shape = stacked.shape[:-2] if size is None else tuple(size)
         batch = np.broadcast_to(stacked, (*shape, *stacked.shape[-2:]))
-        return np.reshape([self.simulate(rng, batch[at]) for at in np.ndindex(shape)], (*shape, -1))
+        draws = [self.response.simulate(rng, batch[at]) for at in np.ndindex(shape)]
+        return np.reshape(draws, (*shape, -1))
 
 
 @numba_core_rv_funcify.register(ResponseRV)
 def _draw_in_numba(op: ResponseRV, node: Any) -> tuple[Any, None]:
     def simulate(seed: Any, stacked: np.ndarray) -> np.ndarray:
-        return op.simulate(seed, stacked)
+        return op.response.simulate(seed, stacked)
 
     @numba_njit
     def response(rng: np.random.Generator, stacked: np.ndarray) -> np.ndarray:
@@ -84,19 +97,16 @@ def _log_likelihood(
     op: ResponseRV, values: Any, rng: Any, size: Any, stacked: Any, **kwargs: Any
 ) -> TensorVariable:
     """Return each row's log-likelihood. Rows under a state have only a joint one."""
-    (y,) = values
-    inputs = {name: stacked[k] for k, name in enumerate(op.names)}
-    outcome = op.likelihood.by_row.outcome(inputs)
+    (y,), likelihood = values, op.response.likelihood
+    inputs = op.response.inputs(stacked, _as_constant)
+    outcome = likelihood.by_row.outcome(inputs)
     # The unused branch gets harmless values, or its gradient would be NaN.
-    observed = {
-        name: pt.switch(y > 0, inputs[name], 1.0)
-        for name in op.likelihood.family.observed_columns()
-    }
+    observed = {k: pt.switch(y > 0, inputs[k], 1.0) for k in likelihood.family.observed_columns()}
     harmless = inputs.get("detection_limit", 0.0) + inputs.get("resolution", 1.0)
     positive = outcome.log_joint(pt.switch(y > 0, y, harmless), inputs | observed)
     not_positive = pt.switch(pt.eq(y, 0), outcome.log_recorded_zero(), -np.inf)
     by_row = pt.switch(y > 0, positive, not_positive)
-    if (process := op.likelihood.process) is None or (periods := op.periods) is None:
+    if (process := likelihood.process) is None or (periods := op.response.periods) is None:
         return by_row
     own = {name: inputs[name][periods.first_row] for name in process.formulas()}
     own |= {name: pt.as_tensor(vector) for name, vector in periods.data.items()}
@@ -138,7 +148,9 @@ def to_pymc(spec: Specification) -> pm.Model:
         name: linear_predictor(summands(spec, name, rows, working=True), graph.vector)
         for name in rows.parts
     }
-    inputs |= graph.constants | {name: vector for name, vector in rows.data.items() if name != "y"}
+    inputs |= graph.constants
+    data = {name: vector for name, vector in rows.data.items() if name != "y"}
+    periods = None if process is None else process.periods(rows)
     stacked = pt.stack([pt.broadcast_to(value, (len(rows),)) for value in inputs.values()])
     with model:
         model.add_coords(graph.coords | {"row": np.arange(len(rows))})
@@ -147,7 +159,7 @@ def to_pymc(spec: Specification) -> pm.Model:
                 pm.Deterministic(name, tensor, dims=dims or None)
         name = variable_name(spec.design.roles.response_name)
         generator = pt.random.shared_rng(seed=None)
-        op = ResponseRV(spec.likelihood, tuple(inputs), process.periods(rows) if process else None)
+        op = ResponseRV(_Response(spec.likelihood, tuple(inputs), data, periods))
         _, response = op(stacked, rng=generator, return_next_rng=True)
         name += "_" * (name in model.named_vars)
         model.register_rv(response, name, observed=rows.y, dims=("row",))
