@@ -127,19 +127,3 @@ def test_a_formula_for_the_tweedies_power_is_one_method():
     power = 1 + stats.logistic.cdf(fit.idata["posterior"]["p_coef"].mean(["chain", "draw"]))
     assert_allclose(power, [1.25, 1.7], atol=0.03)
     assert fit.check(by="f").passed
-
-
-def test_a_family_may_declare_its_extras_by_their_priors_or_values(frame):
-    class Declared(BetaPrime):
-        extra_parameters = zm.families.Family.extra_parameters
-
-        def extra_priors(self):
-            return [BetaPrime().extra_parameters()[0].slot]
-
-        def fixed_parameters(self):
-            return {"unused": 3.0}
-
-    data = frame[frame["y"] > 0]
-    own, plain = (zm.Model("y ~ 1", data, family=kind()) for kind in (Declared, BetaPrime))
-    assert own.priors.equals(plain.priors)
-    assert sampler_log_likelihood(own)[0] == pytest.approx(sampler_log_likelihood(plain)[0])

@@ -53,7 +53,8 @@ def against_pymc() -> Iterator[str]:
     )
 
 
-def _survey(rows: int) -> pd.DataFrame:
+def survey(rows: int) -> pd.DataFrame:
+    """Simulate a Tweedie under a group state, in groups of 5 rows."""
     rng = np.random.default_rng(rows)
     x, f, g = rng.normal(size=rows), rng.integers(6, size=rows), np.arange(rows) // 5
     y = zm.stats.tweedie(np.exp(0.4 * x + 0.1 * f), 2.5, 1.45).rvs(random_state=rng)
@@ -61,7 +62,9 @@ def _survey(rows: int) -> pd.DataFrame:
     return pd.DataFrame({"y": y, "x": x, "f": np.array(list("abcdef"))[f], "g": g})
 
 
-def _calls(data: pd.DataFrame) -> dict[str, Callable[[], Any]]:
+def every_call(data: pd.DataFrame) -> dict[str, Callable[[], Any]]:
+    """Return each public call on a fit of those data, by name."""
+
     def build(**more: Any) -> zm.Model:
         return zm.Model("y ~ x + f", data, zeros=zm.GroupState(group="g"), **more)
 
@@ -103,7 +106,7 @@ def every_feature() -> Iterator[str]:
     """Time each public call, for a Tweedie under a group state on simulated rows."""
     warnings.simplefilter("ignore", zm.PriorWarning)
     sizes = (500, 20_000)
-    small, large = (_calls(_survey(rows)) for rows in sizes)
+    small, large = (every_call(survey(rows)) for rows in sizes)
     yield heading("Call", *(f"{rows:,} rows" for rows in sizes))
     for name in small:
         both = (small, large) if "numpyro" not in name else (small,)

@@ -1,6 +1,7 @@
 """Move a long term's plain columns into its own loop, so that memory is read in one pass.
 
-That compiles a loop for each number of columns, which only many rows repay.
+That compiles a loop for each number of columns, which only many rows repay. Without it, a
+Poisson fit of freMTPL2's 678,013 claim counts takes a quarter longer.
 """
 
 from dataclasses import replace

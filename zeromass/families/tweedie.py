@@ -18,8 +18,8 @@ from zeromass.distributions.kernel.total import TOTAL, pack
 from zeromass.distributions.ops import tweedie_rows
 from zeromass.errors import ModelError, refuse_rows
 from zeromass.families.base import CompoundFamily, Parameters, Positives
-from zeromass.families.parameter import Parameter
 from zeromass.priors import Uniform
+from zeromass.priors.resolution import PriorSlot
 
 _COLLAPSED = 1.025
 _LIMITS: dict[Any, str] = {
@@ -148,9 +148,12 @@ class Tweedie(CompoundFamily):
         log_dispersion = parameters.log_dispersion + (1 - parameters.extra["p"]) * log_exposure
         return replace(super().expose(parameters, log_exposure), log_dispersion=log_dispersion)
 
-    def extra_parameters(self) -> list[Parameter]:
-        # The prior stops short of 1, where the likelihood of data on a grid is unbounded.
-        return [Parameter("p", (1.0, 2.0), Uniform(1.01, 1.99), self.p and float(self.p))]
+    def extra_priors(self) -> list[PriorSlot]:
+        # Short of 1, where the likelihood of data on a grid is unbounded.
+        return [] if self.p else [PriorSlot("p", None, Uniform(1.01, 1.99), bounds=(1.0, 2.0))]
+
+    def fixed_parameters(self) -> dict[str, float]:
+        return {"p": float(self.p)} if self.p else {}
 
     def dispersion_unit(self, log_y: Any, log_exposure: Any, extra: Mapping[str, Any]) -> Any:
         return (2 - extra["p"]) * log_y + (extra["p"] - 1) * log_exposure

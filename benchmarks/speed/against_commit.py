@@ -1,0 +1,118 @@
+"""Time the package against itself at an earlier commit, in two processes that take turns."""
+
+import argparse
+import os
+import subprocess
+import sys
+import timeit
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import zeromass as zm
+from benchmarks.speed.features import every_call, survey
+from benchmarks.speed.harness import HERE, RAIN, RANDHIE, SCRATCH, heading, row
+from benchmarks.speed.insurance import PLAIN, TARIFF, with_bands
+
+type Case = tuple[str, Callable[[], Any]]
+
+_QUIET: dict[str, Any] = {"seed": 1, "progress": False}
+# Seconds to spend on each side of a case, and the bounds on its number of turns.
+_BUDGET, _FEWEST, _MOST = 6, 2, 15
+
+
+def _of_model(name: str, build: Callable[[], zm.Model], *methods: str) -> Iterator[Case]:
+    yield f"{name}: `fit`", lambda: build().fit(**_QUIET)
+    fit = build().fit(**_QUIET, method="laplace") if methods else None
+    for method in methods:
+        assert fit is not None
+        yield f"{name}: `{method}`", lambda m=method: getattr(zm.Fit(fit.model, fit.idata), m)()
+
+
+def _cases(folder: Path | None) -> Iterator[Case]:
+    for rows in (500, 20_000):
+        for name, call in every_call(survey(rows)).items():
+            if "numpyro" not in name or rows == 500:
+                yield f"`{name}`, {rows:,} rows", call
+    rain, health = zm.datasets.rainfall(), zm.datasets.health_spending()
+    counts = partial(zm.Model, "count ~ spp + mined + (1 | site)", zm.datasets.salamanders())
+    after = "predict", "check", "loo"
+    yield from _of_model("Rainfall", partial(zm.Model, RAIN, rain))
+    yield from _of_model("Rainfall, rounded", partial(zm.Model, RAIN, rain, resolution=0.1))
+    smooth = partial(zm.Model, "precipitation ~ s(wind) + (1 | month)", rain, family="gamma")
+    yield from _of_model("Rainfall, smooth", partial(smooth, zeros=zm.Hurdle()), *after)
+    inflated = partial(counts, family="negative_binomial", zeros=zm.Inflated("~ mined"))
+    yield from _of_model("Salamanders", inflated, *after)
+    yield from _of_model("Health", partial(zm.Model, RANDHIE, health), *after)
+    people = partial(zm.Model, f"{RANDHIE} + (1 | zper)", health)
+    yield from _of_model("Health, by person", people, "predict", "check")
+    y = np.linspace(0, 20, 50_000)
+    for method in ("logpdf", "cdf"):
+        yield f"Arrays: `{method}`", partial(getattr(zm.stats.tweedie(2, 1.5, 1.5), method), y)
+    start = "import zeromass as zm; zm.Model('count ~ mined', zm.datasets.salamanders(), "
+    start += "family='poisson').fit(progress=False)"
+    command = [sys.executable, "-P", "-c", start]
+    yield "A new process to a small fit", partial(subprocess.run, command, check=True)
+    if folder is not None:
+        policies = with_bands(pd.read_csv(folder / "fremtpl2.csv.gz"))
+        for name, terms, methods in (("plain", PLAIN, after[:2]), ("tariff", TARIFF, ())):
+            build = partial(zm.Model, f"ClaimAmount ~ {terms}", policies, exposure="Exposure")
+            yield from _of_model(f"freMTPL2, {name}", build, *methods)
+
+
+def _serve(folder: Path | None) -> None:
+    """Name each case, and time it whenever told to, until told to go on."""
+    warnings.simplefilter("ignore")
+    for name, call in _cases(folder):
+        print(name, flush=True)
+        while input() == "time":
+            print(timeit.timeit(call, number=1), flush=True)
+    print(flush=True)
+
+
+def compare(commit: str, arguments: list[str], only: str) -> Iterator[str]:
+    """Yield a table of median times. A first call, which may compile, is not counted."""
+    root = HERE.parents[1]
+    archive = subprocess.run(["git", "archive", commit, "zeromass"], capture_output=True, cwd=root)
+    subprocess.run(["tar", "x", "-C", SCRATCH], input=archive.stdout, check=True)
+    command, pipe = [sys.executable, "-P", __file__, commit, "--serve", *arguments], subprocess.PIPE
+    sides: list[Any] = [
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1, env=environment)
+        for environment in (os.environ | {"PYTHONPATH": f"{p}:{root}"} for p in (SCRATCH, root))
+    ]
+
+    def ask(side: Any, order: str) -> str:
+        print(order, file=side.stdin)
+        return side.stdout.readline().strip()
+
+    yield heading("Work", commit, "Now", "Ratio")
+    name, _ = (side.stdout.readline().strip() for side in sides)
+    while name:
+        if any(word in name for word in only.split("|")):
+            first = min(float(ask(side, "time")) for side in sides)
+            turns = range(int(np.clip(_BUDGET // first, _FEWEST, _MOST)))
+            times = [[float(ask(side, "time")) for side in sides] for _ in turns]
+            before, now = map(median, zip(*times, strict=True))
+            yield row(name, f"{before:.3g} s", f"{now:.3g} s", f"{now / before:.2f}")
+        name, _ = (ask(side, "go on") for side in sides)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit")
+    parser.add_argument("--data", type=Path, help="a folder that holds fremtpl2.csv.gz")
+    parser.add_argument("--only", default="", help="parts of the cases' names, between bars")
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.serve:
+        _serve(options.data)
+    else:
+        passed = ["--data", str(options.data)] if options.data else []
+        for line in compare(options.commit, passed, options.only):
+            print(line, flush=True)
