@@ -127,3 +127,8 @@ def test_a_formula_for_the_tweedies_power_is_one_method():
     power = 1 + stats.logistic.cdf(fit.idata["posterior"]["p_coef"].mean(["chain", "draw"]))
     assert_allclose(power, [1.25, 1.7], atol=0.03)
     assert fit.check(by="f").passed
+
+
+def test_a_parameter_with_nothing_to_set_it_is_refused():
+    with pytest.raises(zm.ModelError, match="'tail' needs a prior, a value or a formula"):
+        zm.families.Parameter("tail", (2, np.inf))

@@ -18,7 +18,7 @@ from zeromass.families import Family
 from zeromass.fit import Fit
 from zeromass.inference.diagnostics import warn_of
 from zeromass.inference.sampling import sample
-from zeromass.inference.settings import SamplerSettings
+from zeromass.inference.settings import SamplerSettings, check_room
 from zeromass.io import storage
 from zeromass.io.inference_data import assemble
 from zeromass.priors import Prior
@@ -187,9 +187,9 @@ class Model:
             samples only once), and ``nuts``, a dict of any other settings of the sampler's.
             The refits of ``Fit.loo`` and ``Fit.kfold`` use them too.
         """
-        settings = SamplerSettings.check(
-            draws, chains, seed, progress, method, nuts_sampler, sampler_options
-        )
+        given = draws, chains, seed, progress, method, nuts_sampler, sampler_options
+        settings = SamplerSettings(*given).checked()
+        check_room(self._spec, draws, chains)
         groups, diagnostics = sample(self._spec, settings)
         fit = Fit(self, assemble(self._spec, groups))
         fit.diagnostics = diagnostics

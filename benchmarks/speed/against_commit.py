@@ -8,6 +8,7 @@ import timeit
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -22,17 +23,19 @@ from benchmarks.speed.insurance import PLAIN, TARIFF, with_bands
 
 type Case = tuple[str, Callable[[], Any]]
 
-_QUIET: dict[str, Any] = {"seed": 1, "progress": False}
 # Seconds to spend on each side of a case, and the bounds on its number of turns.
-_BUDGET, _FEWEST, _MOST = 6, 2, 15
+_BUDGET, _FEWEST, _MOST = 15, 3, 15
 
 
 def _of_model(name: str, build: Callable[[], zm.Model], *methods: str) -> Iterator[Case]:
-    yield f"{name}: `fit`", lambda: build().fit(**_QUIET)
-    fit = build().fit(**_QUIET, method="laplace") if methods else None
+    """Fit with a new seed each turn, as retries vary. What follows has one set of draws."""
+    seeds, path = count(), Path(os.environ["SHARED_FITS"], name)
+    yield f"{name}: `fit`", lambda: build().fit(seed=next(seeds), progress=False)
+    if methods and not path.exists():  # The earlier commit comes here first.
+        build().fit(seed=1, progress=False).save(path)
     for method in methods:
-        assert fit is not None
-        yield f"{name}: `{method}`", lambda m=method: getattr(zm.Fit(fit.model, fit.idata), m)()
+        fit = zm.load(path)
+        yield f"{name}: `{method}`", lambda m=method, f=fit: getattr(zm.Fit(f.model, f.idata), m)()
 
 
 def _cases(folder: Path | None) -> Iterator[Case]:
@@ -82,9 +85,10 @@ def compare(commit: str, arguments: list[str], only: str) -> Iterator[str]:
     archive = subprocess.run(["git", "archive", commit, "zeromass"], capture_output=True, cwd=root)
     subprocess.run(["tar", "x", "-C", SCRATCH], input=archive.stdout, check=True)
     command, pipe = [sys.executable, "-P", __file__, commit, "--serve", *arguments], subprocess.PIPE
+    shared = os.environ | {"SHARED_FITS": str(SCRATCH)}
     sides: list[Any] = [
         subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1, env=environment)
-        for environment in (os.environ | {"PYTHONPATH": f"{p}:{root}"} for p in (SCRATCH, root))
+        for environment in (shared | {"PYTHONPATH": f"{p}:{root}"} for p in (SCRATCH, root))
     ]
 
     def ask(side: Any, order: str) -> str:

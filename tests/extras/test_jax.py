@@ -100,6 +100,15 @@ def test_a_model_fits_under_numpyro(frame, tmp_path):
     assert zm.load(tmp_path / "fit.nc").diagnostics.ok
 
 
+def test_group_effects_and_priors_of_ones_own_under_numpyro(frame):
+    data, priors = frame.assign(y=np.ceil(frame["y"])), {"mean_g_sd": zm.priors.HalfNormal(1)}
+    model = zm.Model("y ~ x + (1 | g)", data, family="poisson", priors=priors)
+    fit = model.fit(chains=2, seed=1, progress=False, nuts_sampler="numpyro")
+    assert_same_posterior(
+        fit.idata, model.fit(seed=1, progress=False).idata, ["mean_coef", "mean_g_sd"]
+    )
+
+
 def test_a_hand_written_model_samples_under_numpyro(frame):
     with pm.Model():
         mu, phi = pm.LogNormal("mu"), pm.LogNormal("phi")

@@ -117,14 +117,11 @@ def compare(
         _cluster_errors(table, pointwise, clusters[cluster])
     if models:  # All face the same grouping, whether or not they model it.
         common = clusters[cluster] if cluster else leave_out
-        failed = {k: _kinds(v.check(common, progress=progress).failed) for k, v in models.items()}
-        table["failed_checks"] = pd.Series(failed)
+        for name, fit in models.items():
+            kinds = (own.partition("[")[0] for own in fit.check(common, progress=progress).failed)
+            table.loc[name, "failed_checks"] = ", ".join(dict.fromkeys(kinds))
     table.verdict = _verdict(table, cluster)
     return table
-
-
-def _kinds(failed: list[str]) -> str:
-    return ", ".join(dict.fromkeys(name.partition("[")[0] for name in failed))
 
 
 def _cluster_errors(table: pd.DataFrame, pointwise: pd.DataFrame, cluster: np.ndarray) -> None:

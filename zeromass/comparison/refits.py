@@ -131,9 +131,7 @@ def _without(spec: Specification, units: Units, held: np.ndarray) -> Specificati
     return replace(spec, rows=replace(spec.rows, repeats=repeats).take(repeats > 0))
 
 
-def _evidence_without(
-    spec: Specification, units: Units, held: np.ndarray, seed: int
-) -> float | None:
+def _evidence_without(spec: Specification, units: Units, held: Any, seed: int) -> float | None:
     return log_evidence(_without(spec, units, held), seed)
 
 

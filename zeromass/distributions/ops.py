@@ -33,12 +33,7 @@ def tweedie({names}):
 
 
 class KernelOp(Op):
-    """An Op that calls one of the kernel's entries."""
-
-    @property
-    def entry(self) -> Entry:
-        """The entry that it calls."""
-        raise NotImplementedError
+    """An Op that calls one of the kernel's entries, which it has as ``entry``."""
 
 
 class TweedieRows(KernelOp):

@@ -8,8 +8,8 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.elementwise import log_sigmoid
+from zeromass.errors import ModelError
 from zeromass.priors.distributions import REAL, Bounds, Prior
-from zeromass.priors.resolution import PriorSlot
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,8 @@ class Parameter:
         Its value, if it is fixed.
     formula
         The terms of its linear predictor, whose coefficients are ``{name}_coef``.
-    constant_name
-        What the posterior calls it if that formula is ``"~ 1"``.
-    note
-        What the prior table says of the default prior of that intercept.
+    constant_name, note
+        For the dispersion: its name in the posterior under ``"~ 1"``, and a note on its prior.
     """
 
     name: str
@@ -44,11 +42,9 @@ class Parameter:
     constant_name: str | None = None
     note: str = ""
 
-    @property
-    def slot(self) -> PriorSlot:
-        """Its place among the priors, as one number."""
-        assert self.prior is not None, f"{self.name} needs a prior, a value or a formula."
-        return PriorSlot(self.name, None, self.prior, bounds=self.bounds)
+    def __post_init__(self) -> None:
+        if self.prior is self.value is self.formula is None:
+            raise ModelError(f"The parameter {self.name!r} needs a prior, a value or a formula.")
 
     def inverse_link(self, predictor: Any) -> TensorVariable:
         """Return its value at a value of its linear predictor."""

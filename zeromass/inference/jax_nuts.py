@@ -28,15 +28,18 @@ def run_numpyro(
     for start in starts:
         while not np.isfinite(coordinates(start)[0]):
             start /= 2
+    starts = coordinates.positions(starts)
+    kernel = {"max_tree_depth": options.pop("maxdepth", 10)}
+    if not target.layout.spec.latent:  # The mode's curvature then describes the whole posterior.
+        kernel |= {"dense_mass": True, "adapt_mass_matrix": False}
+        kernel["inverse_mass_matrix"] = coordinates.axes.T @ coordinates.axes
     idata = sample_numpyro_nuts(
         **{name: options.pop(name) for name in ("draws", "tune", "chains", "target_accept")},
         progressbar=options.pop("progress_bar"),
-        nuts_kwargs={"max_tree_depth": options.pop("maxdepth", 10), **options},
+        nuts_kwargs=kernel | options,
         model=model,
         random_seed=seed,
-        initvals=[
-            dict(zip(names, target.split(x), strict=True)) for x in coordinates.positions(starts)
-        ],
+        initvals=[dict(zip(names, target.split(x), strict=True)) for x in starts],
         jitter=False,
         var_names=names,
         keep_untransformed=True,

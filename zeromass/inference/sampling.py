@@ -13,13 +13,13 @@ from zeromass.inference.jax_nuts import run_numpyro
 from zeromass.inference.laplace import UntrustedError, departure_from_normal, run_laplace
 from zeromass.inference.modes import Mode, covers, find_modes
 from zeromass.inference.nuts import run_nuts
-from zeromass.inference.settings import SamplerSettings, check_room
+from zeromass.inference.settings import SamplerSettings
 from zeromass.inference.summary import SAMPLE_DIMS
 from zeromass.parallel import one_blas_thread
 from zeromass.specification.specification import Specification
 
-# Chains start in the bulk with the right scales, so they need little warm-up. NumPyro samples
-# the PyMC model as it is, and must learn the scales.
+# Chains start in the bulk with the right scales, so they need little warm-up. NumPyro must
+# learn those of latent terms.
 _TUNE, _LONG_STEP_TUNE, _NUMPYRO_TUNE = 250, 120, 500
 _ACCEPT, _GROUP_ACCEPT, _RETRY_ACCEPTS = 0.8, 0.87, (0.87, 0.95, 0.99)
 # A regular posterior does best with long steps, which halve the work. They are tried where that
@@ -34,7 +34,6 @@ def sample(
     spec: Specification, settings: SamplerSettings
 ) -> tuple[dict[str, xr.Dataset], Diagnostics]:
     """Return the ``posterior`` and ``sample_stats`` groups, and their diagnostics."""
-    check_room(spec, settings.draws, settings.chains)
     began = time.perf_counter()
     target = Target.build(spec, settings.say)
     with one_blas_thread():
@@ -118,8 +117,8 @@ class _Sampler:
         if "target_accept" in settings.options:
             return settings.options["target_accept"]
         large = len(self.spec.rows) >= _MANY_ROWS and settings.retry
-        large &= settings.nuts_sampler == "nutpie"
         if terms := self.spec.latent:
+            large &= settings.nuts_sampler == "nutpie"
             many = all(t.size >= _MANY_LEVELS and len(t.components) == len(t.blocks) for t in terms)
             return _LONG_STEP_GROUP_ACCEPT if large and many else _GROUP_ACCEPT
         regular = large and departure_from_normal(coordinates, settings.options.get("cores")) < 1
@@ -129,7 +128,8 @@ class _Sampler:
         """Sample once. Returns None if interrupted before the first draw."""
         settings, target, (best, *others) = self.settings, self.target, self.modes
         on_jax = settings.nuts_sampler == "numpyro"
-        tune = _NUMPYRO_TUNE if on_jax else _TUNE if accept >= _ACCEPT else _LONG_STEP_TUNE
+        tune = _TUNE if accept >= _ACCEPT else _LONG_STEP_TUNE
+        tune = _NUMPYRO_TUNE if on_jax and self.spec.latent else tune
         points, statistics = (partial(run_numpyro, target) if on_jax else run_nuts)(
             best.coordinates,
             draws=settings.draws * thin,

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -44,20 +44,11 @@ class SamplerSettings:
     options: dict[str, Any] = field(default_factory=dict)
     retry: bool = True
 
-    @classmethod
-    def check(
-        cls,
-        draws: int,
-        chains: int,
-        seed: Any,
-        progress: bool,
-        method: str,
-        nuts_sampler: str,
-        options: dict[str, Any],
-    ) -> "SamplerSettings":
-        """Refuse bad arguments."""
-        check_choice("method", method, ("nuts", "laplace"))
-        check_choice("nuts_sampler", nuts_sampler, ("nutpie", "numpyro"))
+    def checked(self) -> "SamplerSettings":
+        """Refuse a user's bad arguments, and return the others with ``nuts=`` unpacked."""
+        draws, chains, options = self.draws, self.chains, self.options
+        check_choice("method", self.method, ("nuts", "laplace"))
+        check_choice("nuts_sampler", self.nuts_sampler, ("nutpie", "numpyro"))
         for name in options:
             check_choice("The sampler option", name, _OPTIONS)
         if not isinstance(nuts := options.get("nuts", {}), Mapping):
@@ -75,10 +66,10 @@ class SamplerSettings:
         check_limited("mindepth", options.get("mindepth", 0), options.get("maxdepth", 10), least=0)
         check_probability("target_accept", options.get("target_accept", 0.8))
         check_choice("adaptation", options.get("adaptation", "diag"), ("diag", "low_rank"))
-        if nuts_sampler == "numpyro":
+        if self.nuts_sampler == "numpyro":
             _check_numpyro(options)
         retry = bool(options.pop("retry", True))
-        return cls(draws, chains, as_seed(seed), progress, method, nuts_sampler, options, retry)
+        return replace(self, seed=as_seed(self.seed), options=options, retry=retry)
 
     def to_json(self) -> str:
         """Return what refits repeat of these settings."""
@@ -94,12 +85,13 @@ class SamplerSettings:
         try:
             stored = json.loads(text)
             sampler, options = stored["nuts_sampler"], stored["options"]
+            sizes = stored["draws"], stored["chains"]
             for name, value in options["nuts"].items():
                 if not _is_tuning(sampler, name, value):
                     raise ModelError(f"A stored fit can't set nuts={{{name!r}: {value!r}}}.")
             if sampler == "numpyro" and not _has_numpyro():  # Both sample the same posterior.
                 sampler, options["nuts"] = "nutpie", {}
-            return cls.check(stored["draws"], stored["chains"], 0, False, "nuts", sampler, options)
+            return cls(*sizes, 0, False, "nuts", sampler, options).checked()
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise DataError(
                 f"The fit's stored sampler settings can't be used ({error}). To refit with the "

@@ -33,7 +33,7 @@ class States:
 
     @cached_property
     def _evidence(self) -> tuple[np.ndarray, np.ndarray]:
-        """That of any period with a positive and then of each all-zero one, and each's column."""
+        """A column for all periods with a positive and one for each other; each period's column."""
         draws, rows = self._draws, self._draws.spec.rows
         all_zero = self.periods.all_zero(rows.y)
         column = np.cumsum(all_zero) * all_zero

@@ -50,7 +50,8 @@ def default_priors(spec: Specification) -> list[PriorSlot]:
     for term in sorted(spec.latent, key=lambda term: term.size):
         slots += [slot for block in term.blocks for slot in _of_block(spec, block)]
         slots += term.parameter_priors()
-    return slots + [spec.parameters[name].slot for name in spec.likelihood.estimated]
+    own = (spec.parameters[name] for name in spec.likelihood.estimated)
+    return slots + [PriorSlot(p.name, None, p.prior, bounds=p.bounds) for p in own if p.prior]
 
 
 def _of_coefficients(spec: Specification, name: str) -> Iterator[PriorSlot]:

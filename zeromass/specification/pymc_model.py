@@ -98,7 +98,7 @@ def _log_likelihood(
 ) -> TensorVariable:
     """Return each row's log-likelihood. Rows under a state have only a joint one."""
     (y,), likelihood = values, op.response.likelihood
-    inputs = op.response.inputs(stacked, _as_constant)
+    inputs = op.response.inputs(stacked, _constant)
     outcome = likelihood.by_row.outcome(inputs)
     # The unused branch gets harmless values, or its gradient would be NaN.
     observed = {k: pt.switch(y > 0, inputs[k], 1.0) for k in likelihood.family.observed_columns()}
@@ -129,13 +129,13 @@ def _filtered(process: GroupProcess, periods: Periods, inputs: dict[str, Any]) -
     return pytensor.scan(step, sequences, start, return_updates=False)[1]
 
 
-def _as_constant(value: Any) -> TensorVariable:
+def _constant(value: Any) -> TensorVariable:
     return pt.as_tensor(np.asarray(value))
 
 
 def _parameters(spec: Specification) -> tuple[pm.Model, ParameterGraph]:
     with pm.Model(model=None) as model:
-        graph = ParameterGraph(spec, _as_constant)
+        graph = ParameterGraph(spec, _constant)
     return model, graph
 
 

@@ -51,7 +51,7 @@ class Specification:
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
         """The family's parameters, by name."""
-        formulas = self.arguments["formula"], self.arguments["dispersion"]
+        formulas = str(self.design.roles.formulas["mean"]), self.arguments["dispersion"]
         return self.likelihood.family.named_parameters(*formulas)
 
     @cached_property
@@ -72,8 +72,8 @@ class Specification:
 
     def constant_name(self, part: str) -> str | None:
         """Return the variable, if any, that reports a part on its own scale, as phi does."""
-        parameter = self.parameters.get(part)
-        return parameter.constant_name if parameter and self.is_constant(part) else None
+        is_one_number = part == "dispersion" and self.is_constant(part)
+        return self.parameters[part].constant_name if is_one_number else None
 
     @property
     def index(self) -> pd.Index:

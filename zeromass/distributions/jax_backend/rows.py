@@ -11,20 +11,13 @@ import pytensor.tensor as pt
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.lax import bitcast_convert_type
-from pytensor.graph import FunctionGraph, Variable
+from pytensor.graph import FunctionGraph
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.link.jax.dispatch import jax_funcify
 
 from zeromass.distributions.jax_backend.density import log_density
 from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS, WITH_GRADIENT
 from zeromass.distributions.ops import TweedieRows, tweedie_rows
-
-
-def jax_function(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Callable[..., Any]:
-    """Return a graph as a JAX function, exactly as it is written."""
-    graph = FunctionGraph(list(inputs), list(outputs))
-    MergeOptimizer().rewrite(graph)  # A gradient repeats the kernel call of its value.
-    return jax_funcify(graph)
 
 
 def _evaluate(name: str, inputs: Sequence[Array]) -> Sequence[Array]:
@@ -50,7 +43,9 @@ def _with_slopes(name: str, varying: tuple[bool, ...]) -> Callable[..., Any]:
     value = tweedie_rows(name, *inputs)
     free = [item for item, varies in zip(inputs, varying, strict=True) if varies]
     slopes = pt.grad(None, free, known_grads={value: pt.ones_like(value)})
-    return jax_function(inputs, [value, *slopes])
+    graph = FunctionGraph(inputs, [value, *slopes])
+    MergeOptimizer().rewrite(graph)  # A gradient repeats the kernel call of its value.
+    return jax_funcify(graph)
 
 
 @jax_funcify.register(TweedieRows)

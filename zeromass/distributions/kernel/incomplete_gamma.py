@@ -56,13 +56,13 @@ def _log_far_tail(shape: float, z: float, log_z: float) -> float:
 @internal
 def log_gamma_tail(shape: float, z: float, log_z: float, upper: bool) -> float:
     """Return log P(G > z) or log P(G <= z) for G ~ Gamma(shape). z may have underflowed."""
-    reach = 3.0 * math.sqrt(shape)
+    three_sds = 3.0 * math.sqrt(shape)
     if z == np.inf:
         far, far_is_upper = -np.inf, True
     elif z < 1e-290:
         log_factorial = math.lgamma(1.0 + shape) if shape > 1e-8 else -np.euler_gamma * shape
         far, far_is_upper = shape * log_z - log_factorial, False
-    elif z > shape + reach + 6.0 or z < shape - reach:
+    elif z > shape + three_sds + 6.0 or z < shape - three_sds:
         far, far_is_upper = _log_far_tail(shape, z, log_z), z > shape
     else:
         tail = _gammaincc(shape, z, np.intc(0)) if upper else _gammainc(shape, z, np.intc(0))

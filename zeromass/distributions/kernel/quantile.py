@@ -25,8 +25,8 @@ def _start(log_share: float, upper: bool, rate: float, positive: float, p: float
         return 1.0
     # Abramowitz and Stegun 26.2.22, then Wilson and Hilferty's cube.
     t = math.sqrt(-2.0 * log_share)
-    score = t - (2.30753 + 0.27061 * t) / (1.0 + t * (0.99229 + 0.04481 * t))
-    root = 1.0 - spread / 9.0 + (score if upper else -score) * math.sqrt(spread) / 3.0
+    z = t - (2.30753 + 0.27061 * t) / (1.0 + t * (0.99229 + 0.04481 * t))
+    root = 1.0 - spread / 9.0 + (z if upper else -z) * math.sqrt(spread) / 3.0
     if root > 0.3:
         return root * root * root
     log_below = math.log(-math.expm1(log_share)) if upper else log_share

@@ -139,9 +139,9 @@ def integral_nodes(m: float, p: float) -> tuple[float, float]:
     """Return how many steps below and above m the terms stay above negligible."""
     # D(n, m) is at least gap^2 / 2m below m, and gap^2 / (2m + 2 gap / 3) above it.
     step, third = node_spacing(m, p), NEGLIGIBLE * (p - 1.0) / 3.0
-    reach = math.sqrt(2.0 * NEGLIGIBLE) * NODES_PER_SD
-    below = min(np.floor(reach), np.ceil(m / step - 1e-6) - 1.0)
-    return below, np.floor(third / step + math.sqrt((third / step) ** 2 + reach * reach))
+    nodes = math.sqrt(2.0 * NEGLIGIBLE) * NODES_PER_SD
+    below = min(np.floor(nodes), np.ceil(m / step - 1e-6) - 1.0)
+    return below, np.floor(third / step + math.sqrt((third / step) ** 2 + nodes * nodes))
 
 
 @internal
