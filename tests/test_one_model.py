@@ -123,19 +123,6 @@ def test_the_printed_priors_are_those_that_are_sampled(frame):
     assert np.ptp(log_prior[0] - expected) < 1e-9
 
 
-def test_the_effects_are_drawn_as_they_are_sampled(frame):
-    zeros = zm.Inflated("~ (1 | i | g)")
-    model = zm.Model("y ~ (1 + t | i | g) + (0 + x || g)", frame, family="gamma", zeros=zeros)
-    target, term = sampler_target(model), model._spec.group_effects["g"]
-    point = target.start + np.random.default_rng(0).normal(0, 0.5, len(target.start))
-    # Level k gets the k-th unit vector for its normals, so its effects are a column of the root.
-    point[-4 * term.size :] = np.eye(4, term.size).ravel()
-    values = Draws.of(model._spec, target.report(point[None, None])[0]).values
-    sampled = np.array([own.draws(values, "effect")[0] for own in term.components])
-    (root,) = term.covariance_root(values)
-    assert_allclose(root @ root.T, sampled @ sampled.T, atol=1e-9)
-
-
 def test_no_file_imports_itself_and_no_folder_is_over_a_quarter():
     # import-linter's rule is for siblings, so it would pass a circle through an __init__.py.
     graph = grimp.build_graph("zeromass", cache_dir=None)

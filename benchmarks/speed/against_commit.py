@@ -24,7 +24,7 @@ from benchmarks.speed.insurance import PLAIN, TARIFF, with_bands
 type Case = tuple[str, Callable[[], Any]]
 
 # Seconds to spend on each side of a case, and the bounds on its number of turns.
-_BUDGET, _FEWEST, _MOST = 15, 3, 15
+_BUDGET, _FEWEST, _MOST = 6, 2, 15
 
 
 def _of_model(name: str, build: Callable[[], zm.Model], *methods: str) -> Iterator[Case]:

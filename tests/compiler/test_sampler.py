@@ -200,7 +200,14 @@ def test_pymc_samples_and_simulates_the_same_model(state_fit, salamanders):
         prior = pm.sample_prior_predictive(
             20, random_seed=1, compile_kwargs={"mode": "FAST_COMPILE"}
         )
-    assert prior.prior_predictive["count"].shape == (1, 20, 644)
+    # Under each draw of the prior, a group with a positive must be capable.
+    positive = (
+        prior.prior_predictive["count"][0].to_pandas().T.groupby(salamanders["site_spp"]).max() > 0
+    )
+    mined = salamanders.groupby("site_spp")["mined"].first() == "yes"
+    logits = prior.prior["state_coef"][0].to_numpy() @ [np.ones(len(mined)), mined]
+    assert np.all(positive.mean() < special.expit(-logits).mean(axis=1) + 0.12)
+    assert positive.mean().max() > 0.3
     assert_same_posterior(
         idata, state_fit.idata, ["mean_coef", "state_coef", "shape", "mean_site_sd"]
     )

@@ -1,8 +1,6 @@
 import contextlib
 
 import formulaic
-import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
@@ -54,6 +52,20 @@ def test_splitting(formula, expected):
         ("y ~ .", "Name them"),
         ("y ~ factor(g)", r"write C\("),
         ("y ~ (x", "can't be read"),
+        *(
+            (f"y ~ s({arguments})", "A smooth takes one variable")
+            for arguments in (
+                "",
+                "x, t",
+                "x,",
+                "x, k=2",
+                "x, k=1000",
+                "x, k=t",
+                "x, k=5.5",
+                "x, by=f",
+                "x, k=4, k=5",
+            )
+        ),
         ("y ~ x t", "between `x` and `t`"),
         ("y ~ x + 2", "number can't be a term"),
         ("y ~ I(x > 0 and t > 1)", "Write &, . and ~"),
@@ -151,20 +163,6 @@ def test_terms_expand_as_formulaic_expands_them(start, text):
     except TypeError:  # It can't nest within nothing, as in (a - a) / b.
         reject()
     assert [[e.label for e in term] for term in parse_terms(start + text)] == expected
-
-
-def test_a_smooth_has_no_line_in_it_and_continues_straight(frame):
-    spec = zm.Model("y ~ s(x)", frame)._spec
-    basis = spec.rows.parts["mean"].latent["s(x)"]
-    assert_allclose(spec.rows.parts["mean"].matrix.T @ basis, 0, atol=1e-9)
-    assert np.mean(np.sum(basis**2, axis=1)) == pytest.approx(1)
-    smooth = spec.design.parts["mean"].latent[0]
-    assert_allclose(
-        np.diff(smooth.encode(pd.DataFrame({"x": [5.0, 6, 7]})), 2, axis=0), 0, atol=1e-9
-    )
-    bends = smooth.curves(np.linspace(0, 1, 20_001), 2)
-    penalty = bends.T @ bends
-    assert_allclose(penalty / penalty[0, 0], np.eye(len(penalty)), atol=1e-4)
 
 
 PIECES = st.sampled_from(

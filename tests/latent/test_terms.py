@@ -1,0 +1,37 @@
+"""A smooth's basis, and the distribution of group effects."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import zeromass as zm
+from tests.helpers import sampler_target
+from zeromass.inference.posterior import Draws
+
+
+def test_a_smooth_has_no_line_in_it_and_continues_straight(frame):
+    spec = zm.Model("y ~ s(x)", frame)._spec
+    basis = spec.rows.parts["mean"].latent["s(x)"]
+    assert_allclose(spec.rows.parts["mean"].matrix.T @ basis, 0, atol=1e-9)
+    assert np.mean(np.sum(basis**2, axis=1)) == pytest.approx(1)
+    smooth = spec.design.parts["mean"].latent[0]
+    assert_allclose(
+        np.diff(smooth.encode(pd.DataFrame({"x": [5.0, 6, 7]})), 2, axis=0), 0, atol=1e-9
+    )
+    bends = smooth.curves(np.linspace(0, 1, 20_001), 2)
+    penalty = bends.T @ bends
+    assert_allclose(penalty / penalty[0, 0], np.eye(len(penalty)), atol=1e-4)
+
+
+def test_the_effects_are_drawn_as_they_are_sampled(frame):
+    zeros = zm.Inflated("~ (1 | i | g)")
+    model = zm.Model("y ~ (1 + t | i | g) + (0 + x || g)", frame, family="gamma", zeros=zeros)
+    target, term = sampler_target(model), model._spec.group_effects["g"]
+    point = target.start + np.random.default_rng(0).normal(0, 0.5, len(target.start))
+    # Level k gets the k-th unit vector for its normals, so its effects are a column of the root.
+    point[-4 * term.size :] = np.eye(4, term.size).ravel()
+    values = Draws.of(model._spec, target.report(point[None, None])[0]).values
+    sampled = np.array([own.draws(values, "effect")[0] for own in term.components])
+    (root,) = term.covariance_root(values)
+    assert_allclose(root @ root.T, sampled @ sampled.T, atol=1e-9)
