@@ -117,9 +117,11 @@ def compare(
         _cluster_errors(table, pointwise, clusters[cluster])
     if models:  # All face the same grouping, whether or not they model it.
         common = clusters[cluster] if cluster else leave_out
+        failed = {}
         for name, fit in models.items():
             kinds = (own.partition("[")[0] for own in fit.check(common, progress=progress).failed)
-            table.loc[name, "failed_checks"] = ", ".join(dict.fromkeys(kinds))
+            failed[name] = ", ".join(dict.fromkeys(kinds))
+        table["failed_checks"] = pd.Series(failed)
     table.verdict = _verdict(table, cluster)
     return table
 

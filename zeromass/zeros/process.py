@@ -80,9 +80,8 @@ class GroupProcess(Inflated):
 
         The second is the sum of the rows' log-likelihoods were the group capable.
         """
-        return pt.switch(
-            inputs["all_zero"] > 0, pt.minimum(-inputs["if_capable"], CERTAIN), -CERTAIN
-        )
+        if_all_zero = pt.minimum(-inputs["if_capable"], CERTAIN)
+        return pt.switch(inputs["all_zero"] > 0, if_all_zero, -CERTAIN)
 
     def log_likelihood(self, inputs: Inputs) -> TensorVariable:
         """Return that of a period's rows given earlier ones. ``before`` may give their logit."""
