@@ -222,6 +222,8 @@ class Fit[M: _Specified]:
         *,
         statistics: Mapping[str, Callable[[np.ndarray], float]] | None = None,
         conditional: bool = False,
+        time: str | None = None,
+        space: Sequence[str] | None = None,
         prob: float = 0.89,
         seed: Any = None,
         progress: bool = True,
@@ -250,7 +252,7 @@ class Fit[M: _Specified]:
             It prints its table and verdict, and has ``.table`` and ``.plot()``.
         """
         request = group, by, statistics, conditional, prob, progress
-        return check_draws(self._draws, self._seed(seed), *request)
+        return check_draws(self._draws, self._seed(seed), *request, time=time, space=space)
 
     def residuals(self, seed: Any = None) -> pd.DataFrame:
         """Return each row's ``pit`` and quantile ``residual``, given the other rows.

@@ -80,7 +80,7 @@ class Model:
         formula: str,
         data: Any,
         *,
-        family: str | Family = "tweedie",
+        family: str | Family | None = None,
         zeros: Mechanism | Sequence[Mechanism] | None = None,
         dispersion: str = "~ 1",
         exposure: str | None = None,

@@ -63,6 +63,8 @@ def check_draws(
     prob: float = 0.89,
     progress: bool = True,
     prior: bool = False,
+    time: Any = None,
+    space: Any = None,
 ) -> Check:
     """Set the data against replicates from posterior or prior draws."""
     spec, copies = draws.spec, draws.spec.copies()

@@ -23,7 +23,7 @@ def specify(
     formula: str,
     frame: pd.DataFrame,
     *,
-    family: str | Family,
+    family: str | Family | None,
     zeros: Mechanism | Sequence[Mechanism] | None,
     dispersion: str,
     exposure: str | None,
@@ -36,7 +36,7 @@ def specify(
 ) -> Specification:
     """Check the arguments of ``zm.Model`` against each other and against the data."""
     check_choice("missing", missing, ("raise", "drop"))
-    likelihood = Likelihood(as_family(family), _mechanisms(zeros))
+    likelihood = Likelihood(as_family("tweedie" if family is None else family), _mechanisms(zeros))
     for mechanism in likelihood.mechanisms:
         mechanism.check(likelihood.family, exposure is not None)
     response, mean = parse_model(formula)
