@@ -23,6 +23,7 @@ from zeromass.comparison.units import observations
 from zeromass.errors import check_count
 from zeromass.inference.diagnostics import Diagnostics, diagnose
 from zeromass.inference.posterior import Draws
+from zeromass.inference.robust.result import Robust, estimates, noted, robust_table, with_spread
 from zeromass.inference.settings import as_seed
 from zeromass.inference.summary import parameter_table
 from zeromass.io import storage
@@ -65,6 +66,7 @@ class Fit[M: _Specified]:
     def idata(self) -> xr.DataTree:
         """ArviZ's groups ``posterior``, ``sample_stats``, ``observed_data`` and ``constant_data``.
 
+        The posterior is always the model's own. Any widened draws are ``robust_posterior``.
         To work with other draws, assign a new tree: that clears what was computed from the old.
         """
         return self._idata
@@ -73,16 +75,21 @@ class Fit[M: _Specified]:
     def idata(self, idata: xr.DataTree) -> None:
         self._idata = idata
         self._scores: dict[tuple[str | None, int | None], LeaveOneOut] = {}
-        vars(self).pop("diagnostics", None)
+        for cached in ("diagnostics", "robust"):
+            vars(self).pop(cached, None)
 
     def __repr__(self) -> str:
         table = self._shown_summary().to_string(**_FORMATS)
-        return f"{describe(self._spec)}\n\n{table}\n\n{self.diagnostics}"
+        return f"{describe(self._spec)}\n\n{table}\n\n{self._verdict}"
 
     def _repr_html_(self) -> str:
         table = self._shown_summary().to_html(**_FORMATS)
-        verdict = f'<p style="white-space: pre-line">{escape(str(self.diagnostics))}</p>'
+        verdict = f'<p style="white-space: pre-line">{escape(self._verdict)}</p>'
         return f"<pre>{escape(describe(self._spec))}</pre>{table}{verdict}"
+
+    @property
+    def _verdict(self) -> str:
+        return "\n".join(str(part) for part in (self.robust, self.diagnostics) if part)
 
     @property
     def _posterior(self) -> xr.Dataset:
@@ -91,6 +98,19 @@ class Fit[M: _Specified]:
     @property
     def _draws(self) -> Draws:
         return Draws.of(self._spec, self._posterior)
+
+    @property
+    def _reported(self) -> tuple[Draws, Draws | None]:
+        """The draws that give estimates, and any that give wider intervals."""
+        if self.robust is None:
+            return self._draws, None
+        wide = Draws.of(self._spec, self.idata["robust_posterior"].to_dataset())
+        return estimates(self._draws, wide) if self.robust.inflated else self._draws, wide
+
+    def _widened(self, summarise: Callable[[Draws], pd.DataFrame]) -> pd.DataFrame:
+        own, wide = self._reported
+        table = summarise(own)
+        return noted(with_spread(table, summarise(wide)), self.robust) if wide else table
 
     def _shown_summary(self) -> pd.DataFrame:
         return self.summary().drop(columns=["mcse_mean", "mcse_sd"])
@@ -106,6 +126,11 @@ class Fit[M: _Specified]:
         """R-hat, effective sample sizes and divergences, and whether to trust the fit."""
         return diagnose(self._spec, self._posterior, self.idata["sample_stats"].to_dataset())
 
+    @cached_property
+    def robust(self) -> Robust | None:
+        """By how much the intervals were widened and why, or None if they are the model's own."""
+        return Robust.of(self.idata)
+
     @property
     def group(self) -> str | None:
         """The model's own grouping: that of its state, or else its finest with effects."""
@@ -120,7 +145,9 @@ class Fit[M: _Specified]:
 
         Individual group effects are left out; they are in ``idata``.
         """
-        return parameter_table(self.idata, prob)
+        if self.robust is None:
+            return parameter_table(self.idata, prob)
+        return noted(robust_table(self.idata, self.robust, prob), self.robust)
 
     def predict(
         self,
@@ -155,12 +182,15 @@ class Fit[M: _Specified]:
             ``mean``, ``sd``, ``lower``, ``upper`` and ``median``, on the index of ``new``. A mean
             or sd that a few draws would set is missing, and a ``zm.FitWarning`` says why.
         """
-        return Prediction.check(self._draws, new, what, seed).summary(prob, progress)
+        request = Prediction.check(*self._reported, new, what, seed)
+        return noted(request.summary(prob, progress), self.robust)
 
     def predict_draws(self, new: Any = None, what: str = "mean", seed: Any = None) -> xr.DataArray:
         """Return what ``predict`` summarises, with dimensions (chain, draw, row)."""
-        request = Prediction.check(self._draws, new, what, seed)
-        return request.array(self._posterior["chain"], self._posterior["draw"])
+        request = Prediction.check(*self._reported, new, what, seed)
+        group = self.idata["robust_posterior" if self.robust else "posterior"].to_dataset()
+        array = request.array(group["chain"], group["draw"])
+        return array.assign_attrs(robust=str(self.robust)) if self.robust else array
 
     def prob_all_zero(
         self, new: Any = None, group: str | None = None, prob: float = 0.89
@@ -170,13 +200,13 @@ class Fit[M: _Specified]:
         Its state is summed out and its own effects are integrated out. ``group`` is a column,
         by default the model's own grouping.
         """
-        return group_zeros.prob_all_zero(self._draws, new, group, prob)
+        return self._widened(lambda draws: group_zeros.prob_all_zero(draws, new, group, prob))
 
     def zero_covariance(
         self, new: Any = None, group: str | None = None, prob: float = 0.89
     ) -> pd.DataFrame:
         """Summarise, likewise, the covariance of two rows' zero indicators, averaged over pairs."""
-        return group_zeros.zero_covariance(self._draws, new, group, prob)
+        return self._widened(lambda draws: group_zeros.zero_covariance(draws, new, group, prob))
 
     def structural(self, level: str | None = None, prob: float = 0.89) -> pd.DataFrame:
         """Summarise the probability of being structurally zero, given the data.
@@ -186,7 +216,7 @@ class Fit[M: _Specified]:
         level : {"group", "row"}, optional
             By default, each group under a ``GroupState``, and otherwise each row.
         """
-        return structural(self._draws, level, prob)
+        return self._widened(lambda draws: structural(draws, level, prob))
 
     def events(self, prob: float = 0.89, seed: Any = None) -> pd.DataFrame:
         """Summarise each row's Poisson count under a Tweedie, given its y.
@@ -198,7 +228,7 @@ class Fit[M: _Specified]:
             count over the row's exposure and ``size`` the mean amount of one event, each with
             its ``_lower`` and ``_upper``. The count's ``median`` comes last.
         """
-        return events(self._draws, prob, self._seed(seed))
+        return self._widened(lambda draws: events(draws, prob, self._seed(seed)))
 
     def effect(
         self, column: str, values: Sequence[Any] | None = None, prob: float = 0.89
@@ -213,7 +243,7 @@ class Fit[M: _Specified]:
         values : list, optional
             Contrast these values with the first of them instead.
         """
-        return Effect(self._draws, column, values, prob)
+        return Effect(*self._reported, self.robust, column, values, prob)
 
     def check(
         self,
@@ -366,4 +396,5 @@ class Fit[M: _Specified]:
         from zeromass.io.report import write_report  # Matplotlib is slow to import.
 
         tables = {"diagnostics": self.diagnostics, "summary": self._shown_summary()}
+        tables["robust"] = self.robust
         write_report(path, self._draws, self._seed(None), group, by, **tables)

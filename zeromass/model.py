@@ -17,6 +17,7 @@ from zeromass.errors import FitWarning
 from zeromass.families import Family
 from zeromass.fit import Fit
 from zeromass.inference.diagnostics import warn_of
+from zeromass.inference.robust.widening import Widening
 from zeromass.inference.sampling import sample
 from zeromass.inference.settings import SamplerSettings, check_room
 from zeromass.io import storage
@@ -159,6 +160,8 @@ class Model:
         *,
         method: str = "nuts",
         nuts_sampler: str = "nutpie",
+        robust: bool | str = "auto",
+        cluster: str | None = None,
         **sampler_options: Any,
     ) -> "Fit[Model]":
         """Sample the posterior.
@@ -181,6 +184,13 @@ class Model:
             correction can't be trusted, it says so and uses NUTS.
         nuts_sampler : {"nutpie", "numpyro"}
             ``"numpyro"`` runs on JAX, and so on a GPU if JAX has one. It needs the extra ``jax``.
+        robust : {"auto", True, False}
+            Whether to widen the intervals to a sandwich estimate, which holds even if the
+            family's variance is wrong. ``"auto"`` does where the data show that it is.
+            ``Fit.robust`` then says by how much and why.
+        cluster : str, optional
+            A column whose groups of rows may be alike in ways that the model lacks. Intervals
+            are then always widened, with scores summed within those groups.
         **sampler_options
             ``tune``, ``cores``, ``target_accept`` (which fixes the step),
             ``maxdepth`` (10), ``adaptation`` (``"diag"`` or ``"low_rank"``), ``retry`` (False
@@ -190,10 +200,17 @@ class Model:
         given = draws, chains, seed, progress, method, nuts_sampler, sampler_options
         settings = SamplerSettings(*given).checked()
         check_room(self._spec, draws, chains)
+        widening = Widening.check(self._spec, robust, cluster)
         groups, diagnostics = sample(self._spec, settings)
+        if (wide := widening.apply(self._spec, groups["posterior"], settings)) is not None:
+            groups["robust_posterior"] = wide
         fit = Fit(self, assemble(self._spec, groups))
         fit.diagnostics = diagnostics
         warn_of(diagnostics)
+        if fit.robust is not None:
+            settings.say(str(fit.robust))
+            if fit.robust.doubt and diagnostics.ok:
+                warnings.warn(str(fit.robust), FitWarning, stacklevel=2)
         return fit
 
 

@@ -46,7 +46,8 @@ class Target:
             layout = Layout(graph)
             program = Program(build_terms(layout), layout.one)
             address = _as_shared(program.table.ctypes.data)
-            pm.Potential("likelihood", LogLikelihood()(layout.vector, address))
+            power = _as_shared(np.float64(spec.power))
+            pm.Potential("likelihood", power * LogLikelihood()(layout.vector, address))
         starts, steps = [], []
         for variable in model.free_RVs:
             start, step = graph.starts[variable]

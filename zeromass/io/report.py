@@ -29,7 +29,7 @@ def _embedded(figure: Figure) -> str:
 def write_report(
     path: str | os.PathLike[str], draws: Draws, seed: int, group: Any, by: Any, **tables: Any
 ) -> None:
-    """Write the page, with a fit's ``diagnostics`` and ``summary``. Everything in it is escaped."""
+    """Write the page, with a fit's ``diagnostics``, ``summary`` and ``robust``. All is escaped."""
     spec, target = draws.spec, target_path(path)
     check, source = check_draws(draws, seed, group, by), Figures(draws, seed)
     figures: dict[str, Any] = {"Each statistic of the data against its replicates.": check.plot()}

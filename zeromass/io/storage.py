@@ -30,6 +30,7 @@ from zeromass.specification.specification import Specification
 FORMAT_VERSION = 2
 _GROUP = "zeromass"
 _SAVED = ("posterior", "sample_stats", "observed_data", "constant_data")
+_SAVED_IF_PRESENT = ("robust_posterior",)
 _PROBED_ROWS = 100
 # The file ends with this and a digest of all before it. HDF5 ignores what follows its own end.
 _SEAL = b"zeromass sha256 "
@@ -82,7 +83,7 @@ def _content(
     frame = spec.frame[columns]
     if len(columns) == 1 and spec.arguments["missing"] == "raise":
         frame = frame.iloc[spec.design.complete]  # Alone, an empty row would be a missing value.
-    groups = {name: _with_plain_labels(idata[name].to_dataset()) for name in _SAVED}
+    groups = {name: _with_plain_labels(group) for name, group in _saved_groups(idata).items()}
     variables = {
         "table": ("byte", np.frombuffer(frame_bytes(frame), np.uint8)),
         "probe": ("value", _probe(spec, groups["posterior"])),
@@ -93,6 +94,11 @@ def _content(
     # Built in memory: HDF5 can crash the interpreter when a disk fills under it.
     content = tree.to_netcdf(engine="h5netcdf")
     return b"".join([content, seal(content)])
+
+
+def _saved_groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    names = (*_SAVED, *(name for name in _SAVED_IF_PRESENT if name in tree))
+    return {name: tree[name].to_dataset() for name in names}
 
 
 def _with_plain_labels(group: xr.Dataset) -> xr.Dataset:
@@ -148,7 +154,7 @@ def _load(
         else:
             frame = read_table(table.tobytes()).to_pandas()
         arguments = rebuild_arguments(model, family, mechanisms)
-        idata = xr.DataTree.from_dict({name: tree[name].to_dataset() for name in _SAVED})
+        idata = xr.DataTree.from_dict(_saved_groups(tree))
         probe = tree[_GROUP]["probe"].to_numpy()
     except (ZeromassError, MemoryError):
         raise

@@ -7,7 +7,9 @@ from matplotlib.figure import Figure
 from zeromass.plots.style import LINE, MODEL, panels, text
 
 
-def plot_curve(curve: pd.DataFrame, response: str, discrete: bool, prob: float) -> Figure:
+def plot_curve(
+    curve: pd.DataFrame, response: str, discrete: bool, prob: float, widened: object
+) -> Figure:
     """Draw the mean, its occurrence and its amount."""
     figure, row = panels(3, width=3.7, height=3.4)
     titles = {
@@ -29,5 +31,5 @@ def plot_curve(curve: pd.DataFrame, response: str, discrete: bool, prob: float) 
             axes.plot(values.index, values[centre], color=LINE)
         axes.set(xlabel=text(values.index.name), title=text(title))
     note = f"Averaged over the fitted rows: posterior {centre}s, with {prob:.0%} intervals"
-    figure.supxlabel(note, fontsize="small")
+    figure.supxlabel(text(f"{note}. {widened}" if widened else note), fontsize="small", wrap=True)
     return figure

@@ -1,6 +1,7 @@
 """The average effect of a column on E[Y], split into occurrence and amount."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,13 @@ from zeromass.design.frames import read_numbers
 from zeromass.design.new_rows import as_new_rows
 from zeromass.errors import ModelError, check_probability, choices
 from zeromass.inference.posterior import Draws
+from zeromass.inference.robust.result import Robust, keep_means, noted, with_spread
 from zeromass.inference.summary import explain_withheld, summarise
 from zeromass.prediction.counterfactual import Counterfactual, Parts
 from zeromass.prediction.prediction import heavy_tail_causes
 from zeromass.prediction.slopes import slope_ends
+from zeromass.priors.distributions import REAL
+from zeromass.specification.specification import Specification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,6 +39,22 @@ def _mean_and_share(_: Parts, parts: Parts) -> list[np.ndarray]:
     return [parts[0] * parts[1], parts[0]]
 
 
+def _forced_split(spec: Specification, column: str) -> str:
+    """Say so if the family, and not the data, divides the effect between its two components."""
+    family, roles = spec.likelihood.family, spec.design.roles
+    uses = {k: f.uses(set(spec.frame.columns), roles.legacy) for k, f in roles.formulas.items()}
+    only_in_mean = [name for name, own in uses.items() if column in own.columns] == ["mean"]
+    in_both = all("mean" in spec.reads(name) for name in ("prob_positive", "mean_if_positive"))
+    if not (only_in_mean and in_both and family.has_amounts):
+        return ""
+    free = "the dispersion's formula" if family.dispersion_name else "a formula in zeros="
+    return (
+        f"The split into occurrence and amount is not estimated from the data: {column} enters "
+        f"only the mean, and the {family.name} family then fixes how much of a change goes to "
+        f"each. To estimate it, put {column} in {free} too."
+    )
+
+
 class Effect:
     """How E[Y] changes with a column, averaged over the fitted rows.
 
@@ -46,10 +66,18 @@ class Effect:
     ----------
     table : DataFrame
         ``mean``, ``sd``, ``lower``, ``upper`` and ``median``, for each contrast and component.
+    note : str
+        If the family forces the split, a sentence that says so.
     """
 
     def __init__(
-        self, draws: Draws, column: str, values: Sequence[Any] | None, prob: float
+        self,
+        draws: Draws,
+        wide: Draws | None,
+        robust: Robust | None,
+        column: str,
+        values: Sequence[Any] | None,
+        prob: float,
     ) -> None:
         spec = draws.spec
         known = {item.name: item.levels for item in spec.design.columns}
@@ -64,6 +92,7 @@ class Effect:
         check_probability("prob", prob)
         self.column, self.prob, self.response = column, prob, spec.design.roles.response_name
         self._draws, self._setter = draws, Counterfactual(spec, column)
+        self._wide, self._robust, self.note = wide, robust, _forced_split(spec, column)
         if (levels := known[column]) is None:
             x = read_numbers(spec.frame[column].iloc[spec.rows.position]).to_numpy()
         self._levels = np.unique(x).tolist() if levels is None else list(levels.categories)
@@ -74,32 +103,54 @@ class Effect:
             )
         if values is None and not self.is_discrete:
             labels, ends = [f"per unit of {column}"], slope_ends(draws, self._setter, x)
-            doubled = self._setter.average_between(self._thinned(2 * len(x)), ends, _changes)[None]
+            self._n_used = self._affordable(2 * len(x))
+
+            def doubled(some: Draws) -> np.ndarray:
+                return self._setter.average_between(some, ends, _changes)[None]
+
         else:
             first, *others = values = list(self._levels if values is None else values)
             labels = [f"{value} vs {first}" for value in others]
             among, shares = self._setter.merged(first)
-            thinned = self._thinned(len(among) * len(values))
-            doubled = self._setter.averages(thinned, among, shares, values, _changes)[1:]
-        by_draw = np.concatenate([doubled.sum(axis=1, keepdims=True), doubled], axis=1) / 2
+            self._n_used = self._affordable(len(among) * len(values))
+
+            def doubled(some: Draws) -> np.ndarray:
+                return self._setter.averages(some, among, shares, values, _changes)[1:]
+
+        def components(some: Draws) -> np.ndarray:
+            parts = doubled(some) / 2
+            return np.concatenate([parts.sum(axis=1, keepdims=True), parts], axis=1)
+
         index = pd.MultiIndex.from_product([labels, _COMPONENTS], names=["contrast", "component"])
-        self.table, self._n_used = self._summarise(by_draw, index), by_draw.shape[-1]
+        self.table = self._summarise(components, self._n_used, index, REAL)
 
     def __repr__(self) -> str:
         head = f"Average effect of {self.column} on E[{self.response}]"
         head += f", with {self.prob:.0%} intervals"
         if self._n_used < len(self._draws):
             head += f", from {self._n_used:,} of the {len(self._draws):,} draws"
-        return f"{head}\n\n{self.table.to_string(float_format='{:.4g}'.format)}"
+        notes = (textwrap.fill(str(text), 100) for text in (self.note, self._robust) if text)
+        return "\n\n".join([head, self.table.to_string(float_format="{:.4g}".format), *notes])
 
-    def _thinned(self, evaluations: int) -> Draws:
-        return self._draws.thin(max(_FEWEST_DRAWS, _BUDGET // evaluations))
+    def _affordable(self, evaluations: int) -> int:
+        return min(len(self._draws), max(_FEWEST_DRAWS, _BUDGET // evaluations))
 
-    def _summarise(self, by_draw: np.ndarray, index: pd.Index) -> pd.DataFrame:
-        values, spec = by_draw.reshape(len(index), -1).T, self._draws.spec
-        table = summarise([(slice(None), values)], index, self.prob, withhold=True)
+    def _summarise(
+        self, compute: Callable[[Draws], np.ndarray], count: int, index: pd.Index, bounds: Any
+    ) -> pd.DataFrame:
+        """Summarise what has ``count`` draws on its last axis."""
+
+        def by_draw(draws: Draws) -> np.ndarray:
+            return compute(draws.thin(count)).reshape(len(index), -1).T
+
+        def summary(values: np.ndarray) -> pd.DataFrame:
+            return summarise([(slice(None), values)], index, self.prob, withhold=True)
+
+        table, spec = summary(own := by_draw(self._draws)), self._draws.spec
+        if self._wide:
+            table = with_spread(table, summary(keep_means(by_draw(self._wide), own, bounds)))
         explain_withheld(table, heavy_tail_causes(spec, spec.rows))
-        return table
+        return noted(table, self._robust)
 
     @cached_property
     def curve(self) -> pd.DataFrame:
@@ -110,12 +161,18 @@ class Effect:
         among, shares = self._setter.merged(grid[0])
         if len(among) > _CURVE_ROWS:
             among, shares = self._sample(among, shares, grid[len(grid) // 2])
-        thinned = self._thinned(len(among) * len(grid))
-        averages = self._setter.averages(thinned, among, shares, grid, _mean_and_share)
-        mean, share = averages.swapaxes(0, 1)
+
+        def averages(some: Draws) -> np.ndarray:
+            found = self._setter.averages(some, among, shares, grid, _mean_and_share)
+            mean, share = found.swapaxes(0, 1)
+            return np.array([mean, share, mean / share])
+
         quantities = ["mean", "prob_positive", "mean_if_positive"]
         index = pd.MultiIndex.from_product([quantities, grid], names=["what", self.column])
-        return self._summarise(np.array([mean, share, mean / share]), index)
+        upper = np.repeat([np.inf, 1, np.inf], len(grid))
+        return self._summarise(
+            averages, self._affordable(len(among) * len(grid)), index, (0, upper)
+        )
 
     def _sample(
         self, among: np.ndarray, shares: np.ndarray, value: Any
@@ -133,4 +190,4 @@ class Effect:
         """Draw ``curve``."""
         from zeromass.plots.effect import plot_curve  # Matplotlib is slow to import.
 
-        return plot_curve(self.curve, self.response, self.is_discrete, self.prob)
+        return plot_curve(self.curve, self.response, self.is_discrete, self.prob, self._robust)

@@ -15,10 +15,18 @@ from zeromass.design.new_rows import as_new_rows
 from zeromass.design.rows import BLOCK_VALUES, Rows, blocks, whole_groups
 from zeromass.errors import ModelError, check_choice, check_probability, in_words
 from zeromass.inference.posterior import Draws
+from zeromass.inference.robust.result import with_spread
 from zeromass.inference.settings import as_seed
-from zeromass.inference.summary import as_table, explain_withheld, mixture_moments, summarise_draws
+from zeromass.inference.summary import (
+    COLUMNS,
+    as_table,
+    explain_withheld,
+    mixture_moments,
+    summarise_draws,
+)
 from zeromass.parallel import in_threads
 from zeromass.prediction.predictive import Predictive
+from zeromass.prediction.widened import Widened
 from zeromass.specification.specification import Specification
 
 MOST_VALUES = 250_000_000
@@ -33,6 +41,8 @@ _WITHOUT_EXPOSURE = {
     "var_if_positive": np.nan,
     "y": 0.0,
 }
+
+type _Source = Predictive | Widened
 
 
 def check_size(n_draws: int, n_rows: int, remedy: str) -> None:
@@ -73,6 +83,7 @@ class Prediction:
     """A checked request. Rows that can't be predicted stay in place, as missing."""
 
     draws: Draws
+    wide: Draws | None
     index: pd.Index
     rows: Rows
     unexposed: np.ndarray
@@ -80,20 +91,24 @@ class Prediction:
     seed: int
 
     @classmethod
-    def check(cls, draws: Draws, new: Any, what: str, seed: Any) -> "Prediction":
-        """Read the rows, or refuse them."""
+    def check(
+        cls, draws: Draws, wide: Draws | None, new: Any, what: str, seed: Any
+    ) -> "Prediction":
+        """Read the rows, or refuse them. Any ``wide`` draws set the spread."""
         check_choice("what", what, _WITHOUT_EXPOSURE)
         spec = draws.spec
         frame = frame_to_predict(spec, new)
         if what in ("y", "prob_recorded_zero"):
             require_columns(frame, spec.design.roles.recording_columns, f"what={what!r}")
-        return cls(draws, frame.index, *spec.design.encode(frame), what, as_seed(seed))
+        return cls(draws, wide, frame.index, *spec.design.encode(frame), what, as_seed(seed))
 
     def _blocks(
-        self, compute: Callable[[Predictive, Rows], np.ndarray], label: str | None = None
+        self, compute: Callable[[_Source, Rows], np.ndarray], label: str | None = None
     ) -> Iterable[tuple[np.ndarray, np.ndarray]]:
         """Return positions in the frame, with what is computed of their rows."""
-        stream = Predictive(self.draws.sized_for(len(self.rows)), self.seed).streams(self.rows)
+        sets = filter(None, [self.draws, self.wide])
+        sources = [Predictive(draws.sized_for(len(self.rows)), self.seed) for draws in sets]
+        stream = (Widened(*sources) if self.wide else sources[0]).streams(self.rows)
 
         def predict(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             rows = self.rows.take(block)
@@ -105,11 +120,14 @@ class Prediction:
             cuts = whole_groups(self.rows.codes[process.group], BLOCK_VALUES // len(self.draws))
         return in_threads(predict, cuts, label)
 
-    def _values(self, source: Predictive, rows: Rows) -> np.ndarray:
+    def _values(self, source: _Source, rows: Rows) -> np.ndarray:
         return source.simulate(rows) if self.what == "y" else source.evaluate(self.what, rows)
 
-    def _summary(self, source: Predictive, rows: Rows, prob: float) -> np.ndarray:
+    def _summary(self, source: _Source, rows: Rows, prob: float) -> np.ndarray:
         is_outcome, is_bounded = self.what == "y", self.what.startswith("prob_")
+        if isinstance(source, Widened) and not is_outcome:
+            both = (summarise_draws(v, prob, not is_bounded) for v in source.both(self.what, rows))
+            return with_spread(*(pd.DataFrame(own, columns=COLUMNS) for own in both)).to_numpy()
         summary = summarise_draws(self._values(source, rows), prob, not is_bounded, is_outcome)
         noisy = np.flatnonzero(~(summary[:, 1] > 0))
         if is_outcome and len(noisy) and not self.draws.spec.design.roles.recording:
@@ -130,8 +148,8 @@ class Prediction:
     def array(self, chains: xr.DataArray, draws: xr.DataArray) -> xr.DataArray:
         """Return every draw, by (chain, draw, row)."""
         remedy = "Use predict(), which summarises as it goes, or pass fewer rows at a time."
-        check_size(len(self.draws), len(self.index), remedy)
-        result = np.full((len(self.draws), len(self.index)), np.nan)
+        check_size(count := len(self.wide or self.draws), len(self.index), remedy)
+        result = np.full((count, len(self.index)), np.nan)
         result[:, self.unexposed] = _WITHOUT_EXPOSURE[self.what]
         for position, values in self._blocks(self._values):
             result[:, position] = values

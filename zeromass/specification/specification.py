@@ -35,6 +35,8 @@ class Specification:
         Those arguments of ``zm.Model`` that are text or numbers.
     uninformed
         The amounts that no positive row informs, if there are any.
+    power
+        To which the sampler raises the likelihood.
     """
 
     frame: pd.DataFrame
@@ -47,6 +49,7 @@ class Specification:
     priors: Mapping[str, PriorSlot]
     arguments: dict[str, Any]
     uninformed: Uninformed | None = None
+    power: float = 1.0
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:

@@ -124,11 +124,16 @@ class Likelihood:
         results = [np.broadcast_to(result, shape) for result in results]
         return results if len(results) > 1 else results[0]
 
-    def draw(self, rng: np.random.Generator, inputs: Inputs, compiled: bool = False) -> np.ndarray:
-        """Draw y as it is recorded, for each element of the arrays, independently."""
+    def draw(
+        self, rng: np.random.Generator, inputs: Inputs, compiled: bool = False, zeros: bool = True
+    ) -> np.ndarray:
+        """Draw y as it is recorded, for each element of the arrays, independently.
+
+        Without ``zeros``, it is given that the true value is positive.
+        """
         prob_zero, *values = self.evaluate(_for_drawing, inputs, compiled)
         # Positions are several times as quick as a mask, whose branches can't be predicted.
-        positive = np.flatnonzero(rng.random(prob_zero.shape) >= prob_zero)
+        positive = np.flatnonzero(rng.random(prob_zero.shape) >= (prob_zero if zeros else 0))
         location, log_dispersion, *extra = (value.ravel()[positive] for value in values)
         named = {parameter.name: v for parameter, v in zip(self.extra, extra, strict=True)}
         y = np.zeros(prob_zero.size)

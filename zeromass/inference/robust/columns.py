@@ -1,0 +1,132 @@
+"""The parameters that a sandwich is of, as one vector, and the group effects beside them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from zeromass.design.matrices import as_dense, block_diag
+from zeromass.design.rows import Rows
+from zeromass.inference.posterior import Draws
+from zeromass.latent import LatentTerm
+from zeromass.latent.components import Component
+from zeromass.priors.distributions import WIDTH
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A posterior variable, the input that it moves, and the map to it from its entries."""
+
+    variable: str
+    input: str
+    to_raw: np.ndarray
+    prior_sds: np.ndarray
+    term: LatentTerm | None = None
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """Standardised coefficients, the effects of smooths, and the family's constants."""
+
+    draws: Draws
+    inputs: list[str]
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        """Its variables in order. A term with correlated effects stays as drawn."""
+        spec, values, pieces = self.draws.spec, self.draws.values, []
+        for name in self.inputs:
+            if (part := spec.design.parts.get(name)) is None:
+                pieces.append(Piece(name, name, np.eye(1), np.full(1, WIDTH)))
+                continue
+            if part.labels:
+                to_raw = part.scaling.working_to_raw @ part.scaling.standard_to_working
+                pieces.append(Piece(f"{name}_coef", name, to_raw, np.full(len(to_raw), WIDTH)))
+            for term in (own for own in part.latent if type(own).correlate is LatentTerm.correlate):
+                sds = np.full(term.size, np.sqrt(np.mean(values[term.variable("sd")] ** 2)))
+                pieces.append(Piece(term.variable("effect"), name, np.eye(term.size), sds, term))
+        return pieces
+
+    @cached_property
+    def owner(self) -> np.ndarray:
+        """The number of the input that each entry moves."""
+        numbers = [self.inputs.index(piece.input) for piece in self.pieces]
+        return np.repeat(numbers, [len(piece.to_raw) for piece in self.pieces])
+
+    @cached_property
+    def to_raw(self) -> np.ndarray:
+        """The map to the reported variables."""
+        return block_diag(*(piece.to_raw for piece in self.pieces))
+
+    @cached_property
+    def raw(self) -> np.ndarray:
+        """Those variables, by (draw, entry)."""
+        arrays = (self.draws.values[piece.variable] for piece in self.pieces)
+        return np.hstack([values.reshape(len(values), -1) for values in arrays])
+
+    @property
+    def has_other_prior(self) -> np.ndarray:
+        """Which entries have a prior that ``prior_sds`` doesn't describe."""
+        spec, found = self.draws.spec, []
+        for piece in self.pieces:
+            slots = [] if piece.term else spec.coefficient_slots(piece.input)
+            found += [slot.given for slot in slots] or [not piece.term] * len(piece.to_raw)
+        return np.array(found)
+
+    def matrix(self, rows: Rows) -> np.ndarray:
+        """Return what each entry multiplies, by (row, entry)."""
+        columns = []
+        for piece in self.pieces:
+            if piece.term and (basis := piece.term.basis(rows, piece.term.components[0])):
+                columns.append(basis.times(piece.to_raw).T)
+            elif piece.input in rows.parts:
+                columns.append(as_dense(rows.parts[piece.input].matrix @ piece.to_raw))
+            else:
+                columns.append(np.ones((len(rows), 1)))
+        return np.hstack(columns)
+
+
+@dataclass(frozen=True)
+class Effects:
+    """The effects of all groupings, by grouping, component and level."""
+
+    draws: Draws
+
+    @cached_property
+    def spans(self) -> dict[Component, slice]:
+        """Each component's place."""
+        sizes = {c: t.size for t in self.draws.spec.group_effects.values() for c in t.components}
+        ends = np.cumsum([0, *sizes.values()])
+        return dict(zip(sizes, map(slice, ends, ends[1:]), strict=True))
+
+    def __len__(self) -> int:
+        return int(max((span.stop for span in self.spans.values()), default=0))
+
+    def matrix(self, name: str) -> sparse.csr_array:
+        """Return what each effect adds to an input, by (row, effect)."""
+        spec = self.draws.spec
+        rows, matrix = spec.rows, sparse.csr_array((len(spec.rows), len(self)))
+        for component in (own for own in self.spans if own.part == name):
+            values = spec.group_effects[component.term].column(rows, component)
+            at = np.arange(len(rows)), self.spans[component].start + rows.codes[component.term]
+            matrix += sparse.csr_array((values, at), matrix.shape)
+        return matrix
+
+    @cached_property
+    def whitening(self) -> sparse.csr_array:
+        """The map from effects to standard normals, at their mean covariance."""
+        maps = []
+        for term in self.draws.spec.group_effects.values():
+            root = term.covariance_root(self.draws.values)
+            inverse = np.linalg.inv(np.linalg.cholesky((root @ root.mT).mean(axis=0)))
+            maps.append(sparse.kron(inverse, sparse.eye_array(term.size)))
+        return sparse.block_diag(maps, "csr") if maps else sparse.csr_array((0, 0))
+
+    def normals(self, draw: Draws) -> np.ndarray:
+        """Return the standard normals behind one draw's effects."""
+        found = [np.zeros(0)]
+        for term in draw.spec.group_effects.values():
+            effects = [component.draws(draw.values, "effect")[0] for component in term.components]
+            found.append(np.linalg.solve(term.covariance_root(draw.values)[0], effects).ravel())
+        return np.concatenate(found)

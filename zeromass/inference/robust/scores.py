@@ -1,0 +1,121 @@
+"""Rows' log-likelihoods near a draw, and their derivatives in the likelihood's inputs."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+from scipy.special import expit
+
+from zeromass.design.periods import Periods
+from zeromass.design.rows import Rows, blocks
+from zeromass.inference.posterior import Draws
+from zeromass.parallel import in_threads
+from zeromass.zeros.paths import Paths
+
+# Differences serve every family, and are good to about 1e-4 at this step.
+_STEP = 3e-4
+_BLOCK_VALUES = 200_000
+_FEWEST_SIMULATED = 4000
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """The scores that the model expects: each row's at a zero, and at simulated positives."""
+
+    row: np.ndarray
+    chance: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
+class RowScores:
+    """Evaluates rows at one draw, were their groups capable."""
+
+    draw: Draws
+
+    @property
+    def names(self) -> list[str]:
+        """The inputs that have parameters."""
+        spec = self.draw.spec
+        parts = [name for name in spec.design.parts if name not in spec.design.roles.state_parts]
+        return parts + spec.likelihood.estimated
+
+    def moved(self, rows: Rows, moves: np.ndarray, of: str = "joint") -> np.ndarray:
+        """Return log-likelihoods by (row, move). ``moves`` are by (move, input)."""
+        order, result = np.argsort(-rows.y), np.empty((len(rows), len(moves)))
+
+        def fill(block: slice) -> None:
+            inputs = self.draw.inputs(rows.take(order[block]))
+            for name, move in zip(self.names, moves.T, strict=True):
+                inputs[name] = inputs[name] + move[:, None]
+            result[order[block]] = self.draw.log_likelihood(inputs, of).T
+
+        list(in_threads(fill, blocks(len(rows), len(moves), _BLOCK_VALUES)))
+        return result
+
+    @property
+    def _steps(self) -> np.ndarray:
+        steps = dict.fromkeys(self.names, _STEP)
+        for name in self.draw.spec.likelihood.estimated:
+            bounds = np.array(self.draw.spec.parameters[name].bounds)
+            steps[name] *= min(1.0, np.abs(self.draw.values[name] - bounds).min())
+        return np.array(list(steps.values()))
+
+    def derivatives(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each fitted row's log-likelihood, its scores and its observed information."""
+        steps = self._steps
+        size, pairs = len(steps), list(combinations(range(len(steps)), 2))
+        unit = np.diag(steps)
+        ahead = np.array([*unit, *(unit[a] + unit[b] for a, b in pairs)])
+        values = self.moved(self.draw.spec.rows, np.vstack([0 * steps, ahead, -ahead]))
+        up, down = np.split(values[:, 1:] - values[:, :1], 2, axis=1)
+        bends, information = -(up + down), np.empty((len(values), size, size))
+        information[:, range(size), range(size)] = bends[:, :size]
+        for k, (a, b) in enumerate(pairs, size):
+            twist = (bends[:, k] - bends[:, a] - bends[:, b]) / 2
+            information[:, a, b] = information[:, b, a] = twist
+        scores = (up - down)[:, :size] / (2 * steps)
+        return values[:, 0], _finite(scores), _finite(information / np.outer(steps, steps))
+
+    def simulated(self, rng: np.random.Generator) -> Simulated:
+        """Return the model's own scores. Every row gives a positive, however rare that is."""
+        spec, steps = self.draw.spec, self._steps
+        count, copies = len(spec.rows), -(-_FEWEST_SIMULATED // len(spec.rows))
+        row = np.tile(np.arange(count), copies)
+        rows = spec.rows.take(row) if copies > 1 else spec.rows
+        likelihood, inputs = spec.likelihood.by_row, self.draw.inputs(rows)
+        zero = likelihood.evaluate("prob_zero", inputs)[0]
+        y = likelihood.draw(rng, inputs, zeros=False)[0]
+        scores = []
+        for values in (y, 0 * y) if zero.any() else (y,):
+            outcomes = replace(rows, data={**rows.data, "y": values})
+            both = self.moved(outcomes, np.vstack([np.diag(steps), -np.diag(steps)]), "y")
+            scores.append(_finite(np.subtract(*np.split(both, 2, axis=1)) / (2 * steps)))
+        chance = np.array([1 - zero, zero])[: len(scores)] / copies
+        return Simulated(row, chance, np.array(scores))
+
+    def states(self, log_likelihood: np.ndarray) -> tuple[Periods, np.ndarray, np.ndarray]:
+        """Return the periods, and the chance that each is incapable before and after the data."""
+        spec = self.draw.spec
+        likelihood, rows, process = spec.likelihood, spec.rows, spec.likelihood.process
+        assert process is not None
+        periods = process.periods(rows)
+        first = rows.take(periods.first_row)
+        inputs = {name: self.draw.predictor(name, first) for name in process.formulas()}
+        sums = np.bincount(periods.of_row, rows.repeats * log_likelihood)
+        given = {"if_capable": sums[None], "all_zero": periods.all_zero(rows.y)[None]}
+        evidence = likelihood.evaluate("process.evidence", given)
+        paths = Paths.of(likelihood, periods, inputs)
+        return periods, expit(paths.smooth(0 * evidence))[0], expit(paths.smooth(evidence))[0]
+
+    def capable(self, log_likelihood: np.ndarray) -> np.ndarray:
+        """Return the chance that each row's group is capable, given the data."""
+        if self.draw.spec.likelihood.process is None:
+            return np.ones(len(log_likelihood))
+        periods, _, incapable = self.states(log_likelihood)
+        return 1 - incapable[periods.of_row]
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    """Zero the derivatives of outcomes that a capable group can't have."""
+    return np.nan_to_num(values, False, 0, 0, 0)
