@@ -36,5 +36,8 @@ def clusters_vary_too_much(sandwich: Sandwich, cluster: np.ndarray) -> bool:
     observed = np.maximum(squares.sum(axis=1).mean(axis=0), 1e-150)
     by_row = np.diag(sandwich.of_rows(jackknife=False) - sandwich.expected_of_rows)
     expected = np.maximum(np.diag(expected), 1e-6 * np.diag(sandwich.claimed))
+    # What unknown states take from the information is itself noisy, so it goes on both sides.
+    missing = np.vecdot(sandwich.claimed @ sandwich.missing_information, sandwich.claimed)
     squared_cv = np.square(squares).sum(axis=1).mean(axis=0) / observed**2 - 1 / count
-    return _exceeds(observed, expected + np.maximum(by_row, 0), np.maximum(squared_cv, 2 / count))
+    expected += np.maximum(by_row, 0) + missing
+    return _exceeds(observed + missing, expected, np.maximum(squared_cv, 2 / count))

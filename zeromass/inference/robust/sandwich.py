@@ -118,7 +118,7 @@ class Sandwich:
         return sum(self._map(of_block))
 
     @cached_property
-    def _of_unknown_states(self) -> np.ndarray:
+    def missing_information(self) -> np.ndarray:
         """What is lost of that, as they are not (Louis 1982)."""
         process, rows = self.spec.likelihood.process, self.spec.rows
         if process is None:
@@ -161,7 +161,7 @@ class Sandwich:
 
     def _invert(self, prior: np.ndarray) -> np.ndarray:
         information = (
-            self._of_rows - self._of_unknown_states + self._of_effects.T @ self._of_effects
+            self._of_rows - self.missing_information + self._of_effects.T @ self._of_effects
         )
         root = np.linalg.inv(np.linalg.cholesky(prior))
         values, vectors = np.linalg.eigh(root @ information @ root.T)
@@ -174,14 +174,14 @@ class Sandwich:
         return self._invert(self.prior)
 
     @cached_property
-    def _known_state(self) -> np.ndarray:
+    def _of_state(self) -> np.ndarray:
         """Which entries are a state's, whose scores belong to no row."""
         return self._owner >= len(self._at[0].names)
 
     @cached_property
     def expected_of_rows(self) -> np.ndarray:
         """The part of ``claimed`` that comes from the rows' own scores."""
-        rows = self._of_rows * np.outer(~self._known_state, ~self._known_state)
+        rows = self._of_rows * np.outer(~self._of_state, ~self._of_state)
         return self.claimed @ rows @ self.claimed
 
     def of_rows(self, jackknife: bool) -> np.ndarray:
@@ -246,7 +246,7 @@ class Sandwich:
                 influence *= np.sqrt(_jackknife(bends, np.vecdot(sums, influence)))[:, None]
                 influence *= t.isf(0.025, count - 1) / norm.isf(0.025)
             influences.append(influence)
-        information = self._of_rows - self._of_unknown_states + columns.T @ columns
+        information = self._of_rows - self.missing_information + columns.T @ columns
         return np.array(influences), claimed @ information @ claimed
 
     @property
