@@ -105,7 +105,7 @@ class Fit[M: _Specified]:
         if self.robust is None:
             return self._draws, None
         wide = Draws.of(self._spec, self.idata["robust_posterior"].to_dataset())
-        return estimates(self._draws, wide) if self.robust.inflated else self._draws, wide
+        return estimates(self._draws, wide, self.robust.estimated_again), wide
 
     def _widened(self, summarise: Callable[[Draws], pd.DataFrame]) -> pd.DataFrame:
         own, wide = self._reported

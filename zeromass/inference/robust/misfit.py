@@ -20,9 +20,9 @@ def _exceeds(observed: np.ndarray, expected: np.ndarray, squared_cv: np.ndarray)
     return bool(np.any(observed > expected * np.maximum(limit, _LEAST_RATIO)))
 
 
-def rows_vary_too_much(sandwich: Sandwich, seed: int) -> bool:
+def rows_vary_too_much(sandwich: Sandwich, rng: np.random.Generator) -> bool:
     """Say so if any coefficient's variance, summed over rows, is beyond the model's own range."""
-    second, fourth = sandwich.simulated_moments(np.random.default_rng([seed, 5]))
+    second, fourth = sandwich.simulated_moments(rng)
     expected = np.maximum(second, np.diag(sandwich.expected_of_rows))
     expected = np.maximum(expected, 1e-6 * np.diag(sandwich.claimed))
     squared_cv = fourth / np.maximum(second, 1e-150) ** 2

@@ -1,6 +1,8 @@
 """What a widened fit reports: the model's own estimates, with the wide draws' spread."""
 
+import json
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from html import escape
 from typing import Any, ClassVar
@@ -26,8 +28,9 @@ class Robust:
     clusters : str
         The groupings within which scores were summed, if any.
     inflated : str
-        The group sds that the misfit had inflated, if any. They were estimated again, with the
-        mean's coefficients and effects. Otherwise no estimate has changed.
+        The group sds that the misfit had inflated, if any.
+    estimated_again : tuple of str
+        The variables that were then estimated again. No other estimate has changed.
     doubt : str
         Any reason not to trust that second run of the sampler.
     """
@@ -35,8 +38,9 @@ class Robust:
     factors: pd.Series
     reason: str
     clusters: str
-    inflated: str = ""
-    doubt: str = ""
+    inflated: str
+    doubt: str
+    estimated_again: tuple[str, ...]
 
     @classmethod
     def of(cls, idata: xr.DataTree) -> "Robust | None":
@@ -45,8 +49,9 @@ class Robust:
             return None
         own, wide = (_shown(idata[name].to_dataset()) for name in ("posterior", "robust_posterior"))
         facts = idata["robust_posterior"].attrs
-        texts = (str(facts.get(name, "")) for name in ("reason", "clusters", "inflated", "doubt"))
-        return cls((wide.std() / own.std()).rename("factor"), *texts)
+        texts = {k: str(facts.get(k, "")) for k in ("reason", "clusters", "inflated", "doubt")}
+        again = tuple(json.loads(facts.get("estimated_again", "[]")))
+        return cls((wide.std() / own.std()).rename("factor"), **texts, estimated_again=again)
 
     def __repr__(self) -> str:
         of_mean = self.factors[self.factors.index.str.startswith("mean_coef[")]
@@ -63,7 +68,7 @@ class Robust:
         if self.inflated:
             text += (
                 f" The misfit had inflated {self.inflated}, which is estimated again, with the "
-                "mean's coefficients and effects."
+                "family's other parameters."
             )
         return f"{text} {self.doubt}".strip()
 
@@ -106,16 +111,17 @@ def noted(table: pd.DataFrame, robust: Robust | None) -> pd.DataFrame:
     return table
 
 
-def estimates(own: Draws, wide: Draws) -> Draws:
-    """Return the draws whose averages are reported, where the mean was estimated again.
+def estimates(own: Draws, wide: Draws, again: Sequence[str]) -> Draws:
+    """Return the draws whose averages are reported, with the variables estimated again.
 
-    Wide draws would raise every mean, so its coefficients are drawn in to their former spread.
+    Wide draws would raise every mean, so all but the effects are drawn in to their former spread.
     """
-    values = own.values | {k: v for k, v in wide.values.items() if k.startswith("mean_")}
-    if (coefficients := values.get("mean_coef")) is not None:
-        ratio = np.median(own.values["mean_coef"].std(axis=0) / coefficients.std(axis=0))
-        centre = coefficients.mean(axis=0)
-        values["mean_coef"] = centre + min(ratio, 1) * (coefficients - centre)
+    values = dict(own.values)
+    for name in again:
+        values[name] = new = wide.values[name]
+        if not name.endswith("_effect"):
+            ratio = np.median(own.values[name].std(axis=0) / new.std(axis=0))
+            values[name] = new + max(1 - ratio, 0) * (new.mean(axis=0) - new)
     return replace(own, values=values)
 
 
@@ -142,8 +148,7 @@ def with_spread(own: pd.DataFrame, wide: pd.DataFrame) -> pd.DataFrame:
 def robust_table(idata: xr.DataTree, robust: Robust, prob: float) -> pd.DataFrame:
     """Return the summary of the parameters, with the wide draws' sds and intervals."""
     own, wide = (idata[name].to_dataset() for name in ("posterior", "robust_posterior"))
-    if robust.inflated:
-        own = own.assign({k: v for k, v in wide.items() if str(k).startswith("mean_")})
+    own = own.assign({name: wide[name] for name in robust.estimated_again})
     groups = {name: node.to_dataset() for name, node in idata.children.items()}
     table = parameter_table(xr.DataTree.from_dict(groups | {"posterior": own}), prob)
     values = _shown(wide).to_numpy()

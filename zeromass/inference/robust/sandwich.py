@@ -34,7 +34,7 @@ class Sandwich:
     Parameters
     ----------
     power
-        To which the likelihood was raised for the draws of the mean's parameters.
+        To which the likelihood was raised for the draws of the family's parameters.
     """
 
     def __init__(self, draws: Draws, power: float = 1.0) -> None:
@@ -48,7 +48,7 @@ class Sandwich:
             self._at = [RowScores(few.take([k])) for k in range(len(few))]
         else:
             self._at = [RowScores(draws.mean())]
-        self._powers = np.where(np.equal(self.inputs, "mean"), power, 1.0)
+        self._powers = np.array([power if name in spec.parameters else 1.0 for name in self.inputs])
         found = zip(*(self._derivatives(one) for one in self._at), strict=True)
         self._scores, information, self._capable, self._state_scores = map(np.array, found)
         self._scores *= self._powers
@@ -249,16 +249,21 @@ class Sandwich:
         information = self._of_rows - self.missing_information + columns.T @ columns
         return np.array(influences), claimed @ information @ claimed
 
-    @property
-    def effect_factors(self) -> np.ndarray:
-        """How much wider each group effect should be, given the coefficients."""
+    def effect_factors(self, excess: float) -> np.ndarray:
+        """Return how much wider each group effect should be, given the coefficients.
+
+        A group that happened to have no large value shows too little variance, so that of the
+        mean's scores is at least ``excess`` times the model's.
+        """
         prior = (self.effects.whitening**2).sum(axis=0)
         shown, claimed = prior.copy(), prior.copy()
         for k, matrix in self._effect_matrices.items():
             squares = (self._scores[..., k] ** 2 * self._capable).mean(axis=0)
-            shown += (squares * self.spec.rows.repeats) @ matrix**2
-            claimed += self._curvature(k) @ matrix**2
-        return np.sqrt(np.maximum(shown / claimed, 1))
+            information = self._curvature(k) @ matrix**2
+            least = information * (excess if self.inputs[k] == "mean" else 1)
+            shown += np.maximum((squares * self.spec.rows.repeats) @ matrix**2, least)
+            claimed += information
+        return np.sqrt(np.minimum(shown / claimed, claimed / prior))
 
 
 def _jackknife(bends: np.ndarray, lengths: np.ndarray) -> np.ndarray:

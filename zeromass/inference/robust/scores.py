@@ -15,7 +15,7 @@ from zeromass.zeros.paths import Paths
 # Differences serve every family, and are good to about 1e-4 at this step.
 _STEP = 3e-4
 _BLOCK_VALUES = 200_000
-_FEWEST_SIMULATED = 4000
+_FEWEST_SIMULATED, _MOST_COPIES = 4000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,23 @@ class RowScores:
 
         list(in_threads(fill, blocks(len(rows), len(moves), _BLOCK_VALUES)))
         return result
+
+    def with_mean_moved(self, rows: Rows, shifts: np.ndarray) -> np.ndarray:
+        """Return the gains in y's log-likelihood over the first shift, by (row, shift)."""
+        values = self.moved(rows, np.outer(shifts, np.equal(self.names, "mean")), "y")
+        with np.errstate(invalid="ignore"):
+            return _finite(values - values[:, :1])
+
+    def with_replicate(self, rng: np.random.Generator) -> tuple[Rows, Rows, np.ndarray]:
+        """Return the rows with any repeats written out, a replicate of them, and ``capable``."""
+        spec = self.draw.spec
+        ends = np.cumsum(spec.rows.repeats)
+        count = int(min(ends[-1], max(_MOST_COPIES, len(ends))))
+        copies = np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)
+        rows = spec.rows.take(copies)
+        y = spec.likelihood.by_row.draw(rng, self.draw.inputs(rows))[0]
+        capable = self.capable(self.moved(spec.rows, np.zeros((1, len(self.names))))[:, 0])
+        return rows, replace(rows, data={**rows.data, "y": y}), capable[copies]
 
     @property
     def _steps(self) -> np.ndarray:

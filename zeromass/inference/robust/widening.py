@@ -1,5 +1,6 @@
 """Decide whether to widen a posterior, and move its draws to the sandwich's covariance."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +9,11 @@ import xarray as xr
 
 from zeromass.errors import ModelError
 from zeromass.inference.posterior import Draws
+from zeromass.inference.robust.agreement import Agreement
 from zeromass.inference.robust.misfit import clusters_vary_too_much, rows_vary_too_much
 from zeromass.inference.robust.result import estimates, keep_means
 from zeromass.inference.robust.sandwich import Sandwich
-from zeromass.inference.robust.tempering import temper
+from zeromass.inference.robust.tempering import shuffled_power, temper
 from zeromass.inference.settings import SamplerSettings
 from zeromass.priors.distributions import POSITIVE
 from zeromass.specification.specification import Specification
@@ -59,7 +61,9 @@ class Widening:
         sandwich, facts = Sandwich(draws), {}
         if not sandwich.coefficients.pieces:
             return None
-        by_row = rows_vary_too_much(sandwich, settings.seed)
+        rng = np.random.default_rng([settings.seed, 5])
+        agreement = Agreement.if_too_low(draws, rng)
+        by_row = rows_vary_too_much(sandwich, rng) or agreement is not None
         alike = [
             k for k, codes in self.groupings.items() if clusters_vary_too_much(sandwich, codes)
         ]
@@ -68,20 +72,21 @@ class Widening:
         reasons += [f"rows of one {name!r} are more alike than the model allows" for name in alike]
         if not reasons and self.robust == "auto" and self.cluster is None:
             return None
-        base = draws
-        if by_row and (tempered := temper(draws, settings)):
-            moved = {k: v for k, v in tempered.draws.values.items() if k.startswith("mean_")}
-            base = replace(draws, values=draws.values | moved)
+        power = shuffled_power(draws.take(slice(-1, None)), rng) if by_row else 1.0
+        base, tempered = draws, temper(draws, power, agreement, settings)
+        if tempered:
+            base = replace(draws, values=draws.values | tempered.values)
             sandwich = Sandwich(base, tempered.power)
             facts = {"inflated": ", ".join(tempered.inflated), "doubt": tempered.doubt}
+            facts["estimated_again"] = json.dumps(list(tempered.values))
         summed = {
             name: codes
             for name, codes in self.groupings.items()
             if name in (*alike, self.cluster) or codes.max() + 1 >= _MANY_GROUPS
         }
-        values = _widened(sandwich, base, list(summed.values()))
-        if facts:
-            _keep_total(draws, values)
+        values = _widened(sandwich, base, list(summed.values()), 1.0 if tempered else 1 / power)
+        if tempered:
+            _keep_total(draws, values, list(tempered.values))
         asked = "robust=True" if self.cluster is None else "cluster="
         facts |= {"reason": ", and ".join(reasons) or f"{asked} asks for it"}
         shaped = {name: values[str(name)].reshape(v.shape) for name, v in posterior.items()}
@@ -104,7 +109,9 @@ def _at_least(
     return stretched @ stretched.T, stretched @ axes.T @ inverse
 
 
-def _widened(sandwich: Sandwich, draws: Draws, clusters: list[np.ndarray]) -> dict[str, np.ndarray]:
+def _widened(
+    sandwich: Sandwich, draws: Draws, clusters: list[np.ndarray], excess: float
+) -> dict[str, np.ndarray]:
     """Return the draws moved linearly (Shaby 2014), with their means where they were."""
     claimed, own = sandwich.claimed, sandwich.coefficients
     wide = _at_least(claimed + sandwich.of_rows(True) - sandwich.expected_of_rows, claimed)[0]
@@ -133,7 +140,7 @@ def _widened(sandwich: Sandwich, draws: Draws, clusters: list[np.ndarray]) -> di
         change = (values["dispersion_coef"] - draws.values["dispersion_coef"])[:, 0]
         moved = values[name] * np.exp(spec.parameters["dispersion"].sign * change)
         values[name] = keep_means(moved, values[name], POSITIVE)
-    factors = sandwich.effect_factors
+    factors = sandwich.effect_factors(excess)
     for component, span in sandwich.effects.spans.items():
         if values[name := component.variable("effect")] is draws.values[name]:
             values[name] = values[name].copy()
@@ -143,11 +150,11 @@ def _widened(sandwich: Sandwich, draws: Draws, clusters: list[np.ndarray]) -> di
     return values
 
 
-def _keep_total(own: Draws, values: dict[str, np.ndarray]) -> None:
+def _keep_total(own: Draws, values: dict[str, np.ndarray], again: list[str]) -> None:
     """Move the mean's level, so that the fitted total stays as the model's own draws had it."""
     spec = own.spec
     rows = spec.rows.take(np.unique(np.linspace(0, len(spec.rows) - 1, _TOTAL_ROWS).astype(int)))
-    both = own, estimates(own, replace(own, values=values))
+    both = own, estimates(own, replace(own, values=values), again)
     thinned = (draws.thin(_TOTAL_DRAWS) for draws in both)
     totals = [(some.evaluate("mean", some.inputs(rows)) @ rows.repeats).mean() for some in thinned]
     if "mean_coef" in values:
