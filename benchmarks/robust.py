@@ -50,7 +50,7 @@ def _read(folder: Path, name: str) -> pd.DataFrame:
 
 
 def claims(folder: Path, name: str, seed: int) -> tuple[pd.DataFrame, str, str | None]:
-    """Return rows with a coin-flip ``placebo`` and shuffled groups ``g``, a formula and exposure."""
+    """Return rows with a coin-flip ``placebo`` and shuffled groups ``g``, and their model."""
     rng = np.random.default_rng(seed)
     if name in FILES:
         (formula, exposure, group), data = FILES[name], _read(folder, name)
@@ -86,7 +86,8 @@ def shuffled(folder: Path, name: str, seed: int) -> list[float]:
     warnings.simplefilter("ignore")
     data, formula, exposure = claims(folder, name, seed)
     fit = zm.Model(f"{formula} + (1 | g)", data, exposure=exposure).fit(300, 2, seed, **QUIET)
-    sds = fit.idata["posterior"]["mean_g_sd"].median(), fit.summary()["median"].iloc[-1]
+    reported = fit.summary().loc["mean_g_sd[Intercept]", "median"]
+    sds = fit.idata["posterior"]["mean_g_sd"].median(), reported
     return [*_excluding_zero(fit, "mean_g_effect"), *map(float, sds)]
 
 
@@ -140,7 +141,8 @@ def study(executor: Executor, options: argparse.Namespace) -> Iterator[str]:
             shares = run(partial(placebo, options.data, name), count).mean(axis=0)
             yield f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |"
     if count := options.shuffles:
-        yield f"\n| Data | Model's own, in {count} fits | Default | sd | Default sd |\n|---|---|---|---|---|"
+        yield f"\n| Data | Model's own, in {count} fits | Default | Own sd | Default sd |"
+        yield "|---|---|---|---|---|"
         for name in names:
             own, wide, *sds = run(partial(shuffled, options.data, name), count).mean(axis=0)
             yield f"| {name} | {own:.1%} | {wide:.1%} | {sds[0]:.2f} | {sds[1]:.2f} |"

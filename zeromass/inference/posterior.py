@@ -58,6 +58,11 @@ class Draws:
             return self
         return self.take(np.linspace(0, len(self) - 1, count).astype(int))
 
+    def singly(self, count: int) -> list["Draws"]:
+        """Return those of ``thin`` one by one."""
+        few = self.thin(count)
+        return [few.take(slice(k, k + 1)) for k in range(len(few))]
+
     def mean(self) -> "Draws":
         """Return one draw, at the mean."""
         means = {name: values.mean(axis=0, keepdims=True) for name, values in self.values.items()}

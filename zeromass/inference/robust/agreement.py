@@ -36,17 +36,15 @@ class Agreement:
         component = next((c for c in lone if (c.part, c.label) == ("mean", "Intercept")), None)
         if component is None or not draws.spec.likelihood.family.has_amounts:
             return None
-        few = draws.thin(
-            int(np.clip(_ROW_BUDGET // len(draws.spec.rows), _FEWEST_DRAWS, _MOST_DRAWS))
-        )
-        sums = [_products(few.take([k]), component, rng) for k in range(len(few))]
+        count = int(np.clip(_ROW_BUDGET // len(draws.spec.rows), _FEWEST_DRAWS, _MOST_DRAWS))
+        sums = [_products(draw, component, rng) for draw in draws.singly(count)]
         observed, simulated = np.swapaxes(sums, 0, 1)
         gaps, total = simulated - observed, simulated.mean(axis=0).sum()
         limits = np.quantile(np.abs(gaps), _CLIPPED_FROM, axis=1, keepdims=True)
         gaps = np.clip(gaps, -limits, limits)
         if not (total > 0 and gaps.sum() > _BEYOND_DOUBT * np.linalg.norm(gaps, axis=1).sum()):
             return None
-        means = np.exp(component.draws(few.values, "effect"))
+        means = np.exp(component.draws(draws.thin(count).values, "effect"))
         fitted = np.mean(means.var(axis=1) / means.mean(axis=1) ** 2)
         by_group = fitted * observed.mean(axis=0) / total
         return cls(component, by_group.sum(), by_group.std() * np.sqrt(len(by_group)))

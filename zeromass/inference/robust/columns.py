@@ -11,7 +11,8 @@ from zeromass.design.rows import Rows
 from zeromass.inference.posterior import Draws
 from zeromass.latent import LatentTerm
 from zeromass.latent.components import Component
-from zeromass.priors.distributions import WIDTH
+from zeromass.priors.distributions import REAL, WIDTH
+from zeromass.priors.resolution import PriorSlot
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,35 @@ class Coefficients:
         arrays = (self.draws.values[piece.variable] for piece in self.pieces)
         return np.hstack([values.reshape(len(values), -1) for values in arrays])
 
+    def variables(self, raw: np.ndarray) -> dict[str, np.ndarray]:
+        """Cut an array like ``raw`` into the variables."""
+        ends = np.cumsum([len(piece.to_raw) for piece in self.pieces])[:-1]
+        named = zip((piece.variable for piece in self.pieces), np.split(raw, ends, 1), strict=True)
+        return {name: own.reshape(self.draws.values[name].shape) for name, own in named}
+
+    @cached_property
+    def _slots(self) -> list[PriorSlot | None]:
+        """Each entry's prior. The effects of a smooth have none of their own."""
+        spec, slots = self.draws.spec, list[PriorSlot | None]()
+        for piece in self.pieces:
+            if piece.term:
+                slots += [None] * piece.term.size
+            else:
+                slots += spec.coefficient_slots(piece.input) or [spec.priors[piece.input]]
+        return slots
+
     @property
     def has_other_prior(self) -> np.ndarray:
         """Which entries have a prior that ``prior_sds`` doesn't describe."""
-        spec, found = self.draws.spec, []
-        for piece in self.pieces:
-            slots = [] if piece.term else spec.coefficient_slots(piece.input)
-            found += [slot.given for slot in slots] or [not piece.term] * len(piece.to_raw)
-        return np.array(found)
+        constants = self.draws.spec.likelihood.estimated
+        return np.array([bool(s and (s.given or s.variable in constants)) for s in self._slots])
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The least and the greatest value of each entry. A constant dispersion's is its log."""
+        names = {piece.variable for piece in self.pieces}
+        own = (slot if slot and slot.variable in names else None for slot in self._slots)
+        return np.transpose([slot.prior.within(slot.bounds) if slot else REAL for slot in own])
 
     def matrix(self, rows: Rows) -> np.ndarray:
         """Return what each entry multiplies, by (row, entry)."""

@@ -75,7 +75,7 @@ class Robust:
 
 def _shown(posterior: xr.Dataset) -> pd.DataFrame:
     """Return the draws of the parameters in a summary, under their names there."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, variable in posterior.items():
         if not str(name).endswith("_effect"):
             values = variable.to_numpy().reshape(variable.shape[0] * variable.shape[1], -1)

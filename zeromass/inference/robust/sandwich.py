@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import cg
 from scipy.stats import norm, t
 
 from zeromass.design.groups import lies_within
 from zeromass.design.rows import blocks, summing
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.columns import Coefficients, Effects
-from zeromass.inference.robust.scores import RowScores, Simulated
+from zeromass.inference.robust.scores import RowScores
 from zeromass.parallel import in_threads
 
 # Past this, one step of Newton's method far overstates how much leaving a unit out would move.
@@ -44,8 +44,8 @@ class Sandwich:
         self.coefficients, self.effects = Coefficients(draws, self.inputs), Effects(draws)
         self._owner = self.coefficients.owner
         if sum(piece.term is not None for piece in self.coefficients.pieces) < len(spec.latent):
-            few = draws.thin(int(np.clip(_ROW_BUDGET // len(spec.rows), 2, _MOST_DRAWS)))
-            self._at = [RowScores(few.take([k])) for k in range(len(few))]
+            count = int(np.clip(_ROW_BUDGET // len(spec.rows), 2, _MOST_DRAWS))
+            self._at = list(map(RowScores, draws.singly(count)))
         else:
             self._at = [RowScores(draws.mean())]
         self._powers = np.array([power if name in spec.parameters else 1.0 for name in self.inputs])
@@ -85,12 +85,15 @@ class Sandwich:
         shifts = np.zeros((len(self.effects), len(self._owner)))
         prior = self.effects.whitening.T @ self.effects.whitening
         for k, matrix in self._effect_matrices.items():
-            weighted, own = (matrix * self._curvature(k)[:, None]).tocsr(), self._owner == k
-            mixed = sum(self._map(lambda x, at, z=weighted: z[at].T @ x, reduced=False))
-            spans = (span for c, span in self.effects.spans.items() if c.part == self.inputs[k])
-            mine = np.r_[*spans]
-            factor = splu((matrix.T @ weighted + prior).tocsr()[mine][:, mine].tocsc())
-            shifts[np.ix_(mine, own)] = factor.solve(np.asarray(mixed)[np.ix_(mine, own)])
+            weighted = (matrix * self._curvature(k)[:, None]).tocsr()
+            mixed = self._sum(lambda x, at, z=weighted: z[at].T @ x, reduced=False)
+            own = np.r_[*(at for c, at in self.effects.spans.items() if c.part == self.inputs[k])]
+            # A factorisation fills in where groupings are crossed, and nearly right is enough.
+            information = (matrix.T @ weighted + prior).tocsr()[own][:, own]
+            jacobi = sparse.diags_array(1 / information.diagonal())
+            for entry in np.flatnonzero(self._owner == k):
+                solved = cg(information, mixed[own, entry], rtol=1e-8, maxiter=200, M=jacobi)
+                shifts[own, entry] = solved[0]
         return shifts
 
     def _columns(self, at: Any, reduced: bool = True) -> np.ndarray:
@@ -99,23 +102,24 @@ class Sandwich:
             columns -= matrix[at] @ self.shifts
         return columns
 
-    def _map(self, function: Callable[[np.ndarray, Any], Any], reduced: bool = True) -> Any:
+    def _map(self, function: Callable[..., Any], reduced: bool = True) -> Any:
         """Apply a function to each block of rows' columns, and their place."""
         _ = reduced and self.shifts  # Once, before the threads need it.
         cuts = blocks(len(self.spec.rows), len(self._owner), _BLOCK_VALUES)
         return in_threads(lambda at: function(self._columns(at, reduced), at), cuts)
+
+    def _sum(self, function: Callable[..., np.ndarray], reduced: bool = True) -> np.ndarray:
+        return sum(self._map(function, reduced), np.zeros(1))
 
     @cached_property
     def _of_rows(self) -> np.ndarray:
         """The information that the rows would have if their states were known."""
 
         def of_block(x: np.ndarray, at: slice) -> np.ndarray:
-            by_input = enumerate(self._information[at].transpose(1, 0, 2))
-            return np.vstack(
-                [x[:, self._owner == k].T @ (x * h[:, self._owner]) for k, h in by_input]
-            )
+            weighted = (x * h[:, self._owner] for h in self._information[at].transpose(1, 0, 2))
+            return np.vstack([x[:, self._owner == k].T @ own for k, own in enumerate(weighted)])
 
-        return sum(self._map(of_block))
+        return self._sum(of_block)
 
     @cached_property
     def missing_information(self) -> np.ndarray:
@@ -152,17 +156,14 @@ class Sandwich:
         """The priors' precision. That of a user's is what the draws have beyond the rest."""
         own, to_raw = self.coefficients, self.coefficients.to_raw
         prior = np.diag(np.concatenate([piece.prior_sds for piece in own.pieces]) ** -2.0)
-        if len(own.raw) < 2:
-            return prior
         claimed = np.vecdot(to_raw @ self._invert(prior), to_raw)
         drawn = np.maximum(own.raw.var(axis=0), 1e-12 * claimed)
         extra = (1 / drawn - 1 / claimed) * (own.has_other_prior & (drawn < 0.8 * claimed))
         return prior + to_raw.T @ (extra[:, None] * to_raw)
 
     def _invert(self, prior: np.ndarray) -> np.ndarray:
-        information = (
-            self._of_rows - self.missing_information + self._of_effects.T @ self._of_effects
-        )
+        information = self._of_rows - self.missing_information
+        information += self._of_effects.T @ self._of_effects
         root = np.linalg.inv(np.linalg.cholesky(prior))
         values, vectors = np.linalg.eigh(root @ information @ root.T)
         axes = root.T @ vectors  # A mixture's likelihood may curve the wrong way.
@@ -199,7 +200,7 @@ class Sandwich:
                 total += influence.T @ (influence * weights[:, None])
             return total
 
-        return sum(self._map(of_block)) / len(self._at)
+        return self._sum(of_block) / len(self._at)
 
     def _bends(self, x: np.ndarray, at: slice, moves: np.ndarray) -> np.ndarray:
         """Return each row's information along a move of its own."""
@@ -208,7 +209,7 @@ class Sandwich:
 
     def simulated_moments(self, rng: np.random.Generator) -> np.ndarray:
         """Return the sums of the second and fourth powers of the influences under the model."""
-        drawn: Simulated = self._at[0].simulated(rng)
+        drawn = self._at[0].simulated(rng)
         scores = np.zeros((*drawn.chance.shape, len(self.inputs)))
         scores[..., : drawn.scores.shape[2]] = drawn.scores
         weights = drawn.chance * (self.spec.rows.repeats * self._capable.mean(axis=0))[drawn.row]
