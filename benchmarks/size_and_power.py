@@ -3,10 +3,10 @@
 import argparse
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,118 @@ AMOUNT_MODELS: dict[str, dict[str, Any]] = {
     "tweedie": {"formula": "y ~ x"},
     "two-part": {"formula": "y ~ x", "family": "gamma", "zeros": zm.Hurdle()},
 }
+ROWS = 800
+GAMMA: dict[str, Any] = {"formula": "y ~ x", "family": "gamma", "zeros": zm.Hurdle()}
+TWEEDIE: dict[str, Any] = {"formula": "y ~ x", "family": "tweedie"}
+LAGGED = "y ~ x + I(before > 0) + log1p(before)"
+
+
+class Case(NamedTuple):
+    """The model that is right for a truth, what is changed in a wrong one, and what tests that."""
+
+    right: dict[str, Any]
+    wrong: dict[str, Any] | None = None
+    statistic: str = ""
+
+
+CASES = {
+    "zero trend": Case(GAMMA, {"family": "tweedie", "zeros": None}, "zeros_trend"),
+    "dispersion trend": Case(
+        GAMMA | {"dispersion": "~ x"}, {"dispersion": "~ 1"}, "dispersion_trend"
+    ),
+    "curve": Case(TWEEDIE | {"formula": "y ~ s(x)"}, {"formula": "y ~ x"}, "mean_curve[x]"),
+    "bump": Case(
+        TWEEDIE | {"formula": "y ~ x + I(abs(x) < 0.25)"}, {"formula": "y ~ x"}, "mean_curve[x]"
+    ),
+    "zeros of a predictor": Case(
+        GAMMA | {"formula": "y ~ x + z"}, {"zeros": zm.Hurdle("~ x")}, "zeros_curve[z]"
+    ),
+    "overdispersed groups": Case(
+        {"formula": "y ~ x + (1 | g)", "family": "negative_binomial"},
+        {"family": "poisson"},
+        "dispersion",
+    ),
+    "total": Case(GAMMA, {"family": "lognormal"}, "total"),
+    "time": Case(
+        GAMMA | {"formula": f"{LAGGED} + city"}, {"formula": "y ~ x + city"}, "zeros_in_time"
+    ),
+    "space": Case(TWEEDIE | {"formula": "y ~ x + field"}, {"formula": "y ~ x"}, "mean_in_space"),
+    "groups and exposure": Case(TWEEDIE | {"formula": "y ~ x + (1 | g)", "exposure": "t"}),
+    "detection limit": Case(GAMMA | {"family": "lognormal", "detection_limit": 0.5}),
+    "lag in groups": Case({"formula": "y ~ x + log1p(before) + (1 | g)", "family": "poisson"}),
+}
+
+
+def _tweedie(rng: np.random.Generator, log_mean: np.ndarray, t: Any = 1) -> np.ndarray:
+    """Draw totals over an exposure, with p = 1.5 and phi = 2."""
+    return rng.gamma(rng.poisson(t * np.exp(log_mean / 2)), np.exp(log_mean / 2))
+
+
+def _in_steps(x: np.ndarray, series: int, step: Callable[..., np.ndarray]) -> dict[str, np.ndarray]:
+    """Draw equal series side by side, each value from its x and the one before."""
+    y = [np.zeros(series)]
+    for now in x.reshape(series, -1).T:
+        y.append(step(now, y[-1]))
+    return {"y": np.ravel(y[1:], order="F"), "before": np.ravel(y[:-1], order="F")}
+
+
+def simulate_case(name: str, seed: int) -> pd.DataFrame:
+    """Return a case's rows in random order, drawn with NumPy alone."""
+    rng = np.random.default_rng(seed)
+    (x, z), g = rng.normal(size=(2, ROWS)), np.repeat(np.arange(ROWS // 5), 5)
+    t, effect = rng.uniform(0.1, 2, ROWS), rng.normal(0, 0.7, ROWS // 5)[g]
+
+    def hurdle(logit: Any, log_mean: np.ndarray, shape: Any) -> np.ndarray:
+        amounts = rng.gamma(shape, np.exp(log_mean) / shape)
+        return amounts * (rng.random(len(amounts)) > expit(logit))
+
+    def rain() -> dict[str, Any]:
+        days = pd.date_range("2020-01-01", periods=ROWS // 2)
+        steps = _in_steps(x, 2, lambda x, y: hurdle(0.9 - 0.3 * x - 1.0 * (y > 0), 1 + 0.3 * x, 1))
+        return steps | {"date": np.tile(days, 2), "city": np.repeat(["a", "b"], ROWS // 2)}
+
+    def survey() -> dict[str, Any]:
+        places = rng.random((ROWS, 2))
+        distances = np.linalg.norm(places[:, None] - places, axis=-1)
+        field = 0.7 * np.linalg.cholesky(np.exp(-distances / 0.15)) @ z
+        y = _tweedie(rng, 0.5 * x + field)
+        return {"y": y, "field": field, "lon": places[:, 0], "lat": places[:, 1]}
+
+    def panel() -> dict[str, Any]:
+        own = rng.normal(-0.5, 0.5, ROWS // 8)
+        steps = _in_steps(
+            x, len(own), lambda x, y: rng.poisson(np.exp(own + 0.3 * x) * (1 + y) ** 0.6)
+        )
+        return steps | {"g": np.arange(ROWS) // 8, "visit": np.arange(ROWS) % 8}
+
+    def traces() -> np.ndarray:
+        y = rng.lognormal(0.5 * x, 1) * (rng.random(ROWS) > expit(-1 - 0.5 * x))
+        return y * (y >= 0.5)
+
+    drawn = {
+        "zero trend": lambda: hurdle(-0.5 - 0.1 * x, 1.5 + 0.5 * x, 1.5),
+        "dispersion trend": lambda: hurdle(-0.5 - 0.5 * x, 0.5 * x, 2 * np.exp(-0.4 * x)),
+        "curve": lambda: _tweedie(rng, 0.5 * x + 0.25 * (1 - x**2)),
+        "bump": lambda: _tweedie(rng, 0.5 * x + np.log(2.5) * (np.abs(x) < 0.25)),
+        "zeros of a predictor": lambda: hurdle(-0.5 * x + 0.5 * z, 0.5 * x + 0.3 * z, 1.5),
+        "overdispersed groups": lambda: rng.poisson(rng.gamma(3, np.exp(0.3 * x + effect) / 3)),
+        "total": lambda: hurdle(-0.5 - 0.5 * x, 0.5 * x, 1),
+        "time": rain,
+        "space": survey,
+        "groups and exposure": lambda: _tweedie(rng, 0.5 * x + effect, t),
+        "detection limit": traces,
+        "lag in groups": panel,
+    }[name]()
+    columns = {"x": x, "z": z, "g": g, "t": t} | (
+        drawn if isinstance(drawn, dict) else {"y": drawn}
+    )
+    return pd.DataFrame(columns).iloc[rng.permutation(ROWS)]
+
+
+def fitted(data: pd.DataFrame, arguments: dict[str, Any], seed: int) -> zm.Fit:
+    """Fit a model briefly, on one core."""
+    warnings.simplefilter("ignore")
+    return zm.Model(data=data, **arguments).fit(500, 2, seed, progress=False, cores=1)
 
 
 def simulate(truth: str, seed: int) -> pd.DataFrame:
@@ -50,13 +162,9 @@ def simulate(truth: str, seed: int) -> pd.DataFrame:
 
 def trial(truth: str, seed: int) -> tuple[dict[str, bool], str, bool]:
     """Return which models fail their check, which one LOO ranks first, and whether clearly."""
-    warnings.simplefilter("ignore")
     data, models = simulate(truth, seed), COUNT_MODELS if truth in COUNT_MODELS else AMOUNT_MODELS
-    options = {"draws": 500, "chains": 2, "seed": seed, "progress": False, "cores": 1}
-    fits = {
-        name: zm.Model(data=data, **arguments).fit(**options) for name, arguments in models.items()
-    }
-    table = zm.compare(fits, leave_out="g")
+    fits = {name: fitted(data, arguments, seed) for name, arguments in models.items()}
+    table = zm.compare(fits, leave_out="g", progress=False)
     return (
         (table["failed_checks"] != "").to_dict(),
         table.index[0],
@@ -64,8 +172,8 @@ def trial(truth: str, seed: int) -> tuple[dict[str, bool], str, bool]:
     )
 
 
-def study(executor: Executor, count: int) -> Iterator[str]:
-    """Yield the lines of the table."""
+def mechanisms(executor: Executor, count: int) -> Iterator[str]:
+    """Yield the table of rival sources of zeros."""
     yield f"| Truth | Fails its check, of {count} | Ranked first | Ranked first clearly |"
     yield "|---|---|---|---|"
     for truth in (*COUNT_MODELS, *AMOUNT_MODELS):
@@ -82,11 +190,35 @@ def study(executor: Executor, count: int) -> Iterator[str]:
         yield (f"| {truth} | {' | '.join(cells)} |")
 
 
+def misfit_trial(name: str, seed: int) -> tuple[list[str], list[str]]:
+    """Return what the default check fails in the right model, and in the wrong one if any."""
+    data, (right, wrong, _) = simulate_case(name, seed), CASES[name]
+
+    def failed(arguments: dict[str, Any]) -> list[str]:
+        return fitted(data, arguments, seed).check(progress=False).failed
+
+    return failed(right), failed(right | wrong) if wrong else []
+
+
+def misfits(executor: Executor, count: int) -> Iterator[str]:
+    """Yield the table of the default check on each kind of misfit."""
+    yield f"| Truth | False alarms, of {count} | Wrong model caught | By its own statistic |"
+    yield "|---|---|---|---|"
+    for name, case in CASES.items():
+        right, wrong = zip(*executor.map(partial(misfit_trial, name), range(count)), strict=True)
+        own = sum(case.statistic in failed for failed in wrong)
+        caught = f"{sum(map(bool, wrong))} | `{case.statistic}` {own}" if case.wrong else " | "
+        yield f"| {name} | {sum(map(bool, right))} | {caught} |"
+
+
 if __name__ == "__main__":
+    studies = {"misfits": misfits, "mechanisms": mechanisms}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=50)
+    parser.add_argument("--only", choices=studies, help="one of the two tables")
     add_worker_options(parser)
     options = parser.parse_args()
     with workers(options) as executor:
-        for line in study(executor, options.replicates):
-            print(line, flush=True)
+        for name in [options.only] if options.only else studies:
+            for line in (*studies[name](executor, options.replicates), ""):
+                print(line, flush=True)

@@ -28,21 +28,24 @@ class Cells:
         return replace(self, codes=self.codes[rows])
 
 
-def cells_of(column: pd.Series) -> Cells:
-    """Return a column's levels, or its quantile bins if it has many ordered values."""
+def cells_of(column: pd.Series, count: int = _BINS, ties: str = "max") -> Cells:
+    """Return a column's levels, or ``count`` quantile bins if it has many ordered values.
+
+    ``ties`` is the rank that equal values take, as in pandas.
+    """
     column = plain_column(column)
     missing = is_missing(column)
     present = column[~missing]
     is_date = pd.api.types.is_datetime64_any_dtype(present)
     is_ordered = is_date or pd.api.types.is_numeric_dtype(present)
     if is_ordered and present.nunique() > _MOST_NUMERIC_LEVELS:
-        bins = (present.rank(pct=True, method="max") * _BINS - 1e-9).astype(int)
+        bins = (present.rank(pct=True, method=ties) * count - 1e-9).astype(int)
         codes = pd.factorize(bins, sort=True)[0]
         ends = present.groupby(codes).agg(["min", "max"])
         labels = _ranges(ends, is_date)
     else:
         levels = read_labels(present)
-        codes, labels = levels.cat.codes.to_numpy(), [str(level) for level in levels.cat.categories]
+        codes, labels = levels.cat.codes.to_numpy(), [_label(one) for one in levels.cat.categories]
     if len(labels) > _MOST_LEVELS:
         raise ModelError(
             f"by={column.name!r} has {len(labels):,} levels, and the limit is {_MOST_LEVELS}. "
@@ -51,6 +54,10 @@ def cells_of(column: pd.Series) -> Cells:
     every = np.full(len(column), len(labels), np.intp)
     every[~missing] = codes
     return Cells(str(column.name), labels + ["(missing)"] * bool(missing.any()), every)
+
+
+def _label(level: Any) -> str:
+    return f"{level:.15g}" if isinstance(level, float) else str(level)
 
 
 def _ranges(ends: pd.DataFrame, is_date: bool) -> list[str]:

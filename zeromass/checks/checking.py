@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zeromass.checks.cells import Cells
+from zeromass.checks.dependence import Dependence
+from zeromass.checks.discrepancies import discrepancies
+from zeromass.checks.lags import find_lag
+from zeromass.checks.neighbours import Neighbours, in_sequence, in_space, in_time, read_time
 from zeromass.checks.request import read_request
 from zeromass.checks.result import Check
+from zeromass.checks.statistics import Statistics
+from zeromass.checks.trends import Trends, axes_of
 from zeromass.checks.verdict import Subject
 from zeromass.design.rows import blocks
+from zeromass.errors import check_probability
 from zeromass.inference.posterior import Draws
 from zeromass.inference.settings import as_seed, check_limited, check_room
 from zeromass.parallel import in_threads
@@ -19,11 +25,14 @@ from zeromass.prediction.predictive import Predictive, as_new_groups
 from zeromass.specification.description import title
 from zeromass.specification.pymc_model import draw_prior
 from zeromass.specification.specification import Specification
-from zeromass.zeros import Hurdle
 
 # Replicates are as many as the draws, unless that would simulate more values than this.
 _BUDGET = 40_000_000
 _FEWEST_REPLICATES, _MOST_PRIOR_DRAWS = 400, 100_000
+# The same for statistics of residuals, which cost more for each value.
+_RESIDUAL_BUDGET, _RESIDUAL_REPLICATES = 5_000_000, (100, 1000)
+# Under a lagged response, a row is set against so many earlier ones of its group.
+_EARLIER_IN_GROUP = 10
 
 
 def replicates(
@@ -67,8 +76,9 @@ def check_draws(
     space: Any = None,
 ) -> Check:
     """Set the data against replicates from posterior or prior draws."""
+    check_probability("prob", prob)
     spec, copies = draws.spec, draws.spec.copies()
-    frame = spec.frame.iloc[spec.rows.position]
+    frame = fitted_rows = spec.frame.iloc[spec.rows.position]
     derived = {"fitted": lambda: fitted_means(draws)}
     if spec.design.roles.exposure is not None:
         derived["exposure"] = lambda: np.exp(spec.rows.data["log_exposure"])
@@ -80,31 +90,35 @@ def check_draws(
         group = np.asarray(group)[np.unique(copies, return_index=True)[1]]
     group, amounts = spec.own_group if group is None else group, spec.likelihood.family.has_amounts
     request = read_request(frame, group, by, statistics, amounts)
+    neighbours, lag = ({}, None) if prior else _neighbours(spec, fitted_rows, request, time, space)
+    # A lagged response carries its group's fitted effects, which redrawn ones would not match.
+    conditional = conditional or lag is not None
     fitted = "known groups' states and effects as fitted"
     how = fitted if conditional else "with group states and effects redrawn"
-    has = _features(spec, request.groups)
-    how, exposure = how * bool(spec.design.groupings), spec.design.roles.exposure
-    subject = Subject(title(spec), request.group, how, has, prior, len(draws), exposure)
-    cells, groups = [own.take(copies) for own in request.by], request.groups
+    how *= bool(spec.design.groupings)
+    subject = Subject(title(spec), request.group, how, prior, len(draws), spec, neighbours, lag)
+    cells, groups = [own.take(copies) for own in request.by], None if lag else request.groups
     request = replace(request, by=cells, groups=groups and groups.take(copies))
     draws = draws.thin(max(_FEWEST_REPLICATES, _BUDGET // len(copies)))
+    residuals = None
+    if not prior:
+        trends = Trends(axes_of(spec, fitted_rows, fitted_means(draws)), spec)
+        wanted = [trends, *(Dependence(own.take(copies), amounts) for own in neighbours.values())]
+        count = np.clip(_RESIDUAL_BUDGET // (len(copies) + trends.width), *_RESIDUAL_REPLICATES)
+        some = draws.thin(int(count)).sized_for(len(copies))
+        residuals = discrepancies(some, wanted, seed, "Summing residuals" * progress)
     simulated = replicates(draws, conditional, seed, "Simulating" * progress)
-    return Check(spec.rows.y[copies], simulated, request, subject, prob)
+    return Check(spec.rows.y[copies], simulated, request, subject, prob, residuals)
 
 
-def _features(spec: Specification, checked: Cells | None) -> frozenset[str]:
-    """Return what the model already has, so that the verdict doesn't suggest it."""
-    likelihood, parts, state = spec.likelihood, spec.design.parts, spec.likelihood.process
-    own = [] if checked is None else pd.factorize(checked.codes)[0]
-    same = {k for k, v in spec.rows.codes.items() if np.array_equal(pd.factorize(v)[0], own)}
-    hurdle = any(isinstance(mechanism, Hurdle) for mechanism in likelihood.mechanisms)
-    features = {
-        "hurdle": hurdle,
-        "inflation": "zero" in parts,
-        "state": state is not None and state.group in same,
-        "propensity": "zero" in parts and bool(same & set(parts["zero"].varying_labels)),
-        "intercept": bool(same & set(parts["mean"].varying_labels)),
-        "counts": likelihood.family.discrete,
-        "dispersion": "dispersion" in parts,
-    }
-    return frozenset(name for name, present in features.items() if present)
+def _neighbours(
+    spec: Specification, frame: pd.DataFrame, request: Statistics, time: Any, space: Any
+) -> tuple[dict[str, Neighbours], str | None]:
+    """Return the neighbours to check, and any lagged response that the groups' check must heed."""
+    name, times = read_time(spec, frame, time) or ("", None)
+    steps = None if times is None else in_time(spec, frame, name, times, time is not None)
+    found, groups, lag = [steps, in_space(frame, space)], request.groups, None
+    if groups is not None and (lag := find_lag(spec, frame, groups.codes, times, steps)):
+        pairs = in_sequence(groups.codes, lag.order, _EARLIER_IN_GROUP)
+        found.append(Neighbours("group", (str(groups.column),), *pairs))
+    return {own.within: own for own in found if own}, lag.column if lag else None

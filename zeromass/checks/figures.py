@@ -51,7 +51,13 @@ class Figures:
                 raise ModelError(
                     "This model has no grouping of its own. Name a column with group=."
                 )
-            return plot_group_zeros(check_draws(draws, seed, group))
+            check = check_draws(draws, seed, group)
+            if lag := check.subject.lag:
+                raise ModelError(
+                    f"The predictor {lag!r} is an earlier response, which replicates hold fixed, "
+                    "so their groups' zeros are not like the data's. See zeros_in_group in check()."
+                )
+            return plot_group_zeros(check)
         if kind == "loo_pit":
             return plots.plot_loo_pit(self._residuals["pit"].to_numpy())
         if kind == "residuals":

@@ -1,14 +1,18 @@
 """The result of a check: its table, verdict and plot."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from zeromass.checks.statistics import Statistics
-from zeromass.checks.verdict import Subject, failures, word_verdict
+from zeromass.checks.advice import advise
+from zeromass.checks.discrepancies import Discrepancy
+from zeromass.checks.significance import failures, p_value, tested
+from zeromass.checks.statistics import Statistic, Statistics
+from zeromass.checks.verdict import Subject, find, word_verdict
 from zeromass.errors import check_probability, listing
 from zeromass.inference.summary import FEWEST_DRAWS, mean_is_unstable
 
@@ -18,16 +22,18 @@ if TYPE_CHECKING:
 _FORMATS = {"float_format": "{:.5g}".format, "formatters": {"p_value": "{:.4f}".format}}
 
 
-def _row(observed: float, replicates: np.ndarray, prob: float) -> list[float]:
+def _row(statistic: Statistic, observed: float, replicates: np.ndarray, prob: float) -> list[float]:
     defined = replicates[~np.isnan(replicates)]
     if len(defined) == 0:
         return [observed, *[np.nan] * 4]
-    tied = np.isclose(defined, observed, rtol=1e-9, atol=0)
-    # Ties count on both sides, and the data count as one more replicate, so p is never 0.
-    beyond = min(np.sum((defined < observed) | tied), np.sum((defined > observed) | tied))
-    p_value = np.nan if np.isnan(observed) else min(1.0, 2 * (beyond + 1) / (len(defined) + 1))
     lower, upper = np.quantile(defined, [(1 - prob) / 2, (1 + prob) / 2], method="inverted_cdf")
-    return [observed, defined.mean(), lower, upper, p_value]
+    return [
+        observed,
+        defined.mean(),
+        lower,
+        upper,
+        p_value(observed, defined, not statistic.is_curve),
+    ]
 
 
 def _has_no_mean(replicates: pd.Series) -> bool:
@@ -49,14 +55,14 @@ class Check:
     ----------
     table : DataFrame
         A row for each statistic: ``observed``, ``expected``, the interval from ``lower`` to
-        ``upper``, and a two-sided ``p_value``. ``expected`` is the replicates' mean, or their
-        median where a few would set the mean.
+        ``upper``, and a ``p_value``. ``expected`` is the replicates' mean, or their median where a
+        few would set the mean.
     failed : list of str
-        The statistics that the model does not reproduce, allowing for how many there are.
-    verdict : str
-        The same in words, with what to try.
+        The statistics that the model does not reproduce, allowing for how many there are. The
+        largest misfit comes first.
     replicates : DataFrame
-        A row for each replicate, and a column for each statistic.
+        A row for each replicate, and a column for each statistic. Statistics of residuals may have
+        fewer replicates than the others, and are missing from there on.
     """
 
     def __init__(
@@ -66,21 +72,50 @@ class Check:
         statistics: Statistics,
         subject: Subject,
         prob: float,
+        residuals: Mapping[Statistic, Discrepancy] | None = None,
     ) -> None:
         check_probability("prob", prob)
         with np.errstate(over="ignore", invalid="ignore"):  # A wide prior gives huge values.
             observed, chunks = statistics(y[None]), [statistics(chunk) for chunk in replicates]
-            joined = {str(key): np.concatenate([one[key] for one in chunks]) for key in observed}
-            self.replicates = drawn = pd.DataFrame(joined, dtype=float)
-            rows = [_row(float(v[0]), drawn[str(k)].to_numpy(), prob) for k, v in observed.items()]
-        self.statistics, self.subject, self.prob = list(observed), subject, prob
+            found = {
+                key: Discrepancy(float(own[0]), np.concatenate([one[key] for one in chunks]))
+                for key, own in observed.items()
+            }
+            residuals = {k: own for k, own in (residuals or {}).items() if k not in found}
+            found |= residuals
+            drawn = {str(k): pd.Series(own.replicates, dtype=float) for k, own in found.items()}
+            self.replicates = pd.DataFrame(drawn)
+            rows = [_row(k, own.observed, own.replicates, prob) for k, own in found.items()]
+        self.statistics, self.subject, self.prob = list(found), subject, prob
+        self._fewest = min(len(own.replicates) for own in found.values())
         columns = ["observed", "expected", "lower", "upper", "p_value"]
-        self.table = pd.DataFrame(rows, drawn.columns.rename("statistic"), columns)
+        self.table = pd.DataFrame(rows, self.replicates.columns.rename("statistic"), columns, float)
         unbounded = (str(key) for key in observed if not key.is_bounded)
         self._medians = [name for name in unbounded if _has_no_mean(self.replicates[name])]
         self.table.loc[self._medians, "expected"] = self.replicates[self._medians].median()
-        self.failed = failures(self.table, self.replicates)
-        self.verdict = word_verdict(self.statistics, self.table, self.failed, subject)
+        failed = set(failures(self.table))
+        findings = (
+            find(key, self.table.loc[str(key)], own.misfit, subject, *statistics.counts(key, y))
+            for key, own in found.items()
+            if str(key) in failed
+        )
+        self._findings = sorted(findings, key=lambda finding: -finding.size)
+        self.failed = [str(finding.statistic) for finding in self._findings]
+
+    @cached_property
+    def _advice(self) -> tuple[list[str], list[dict[str, Any]]]:
+        # Left until it is read, since each change is tried on the data.
+        return advise(self._findings, self.subject)
+
+    @property
+    def verdict(self) -> str:
+        """The misfits in words and in the data's units, largest first, with what to try."""
+        return word_verdict(self._findings, len(tested(self.table)), self.subject, self._advice[0])
+
+    @property
+    def suggestions(self) -> list[dict[str, Any]]:
+        """The changes that the verdict names, each a dict of arguments for ``zm.Model``."""
+        return [dict(changes) for changes in self._advice[1]]
 
     @property
     def passed(self) -> bool:
@@ -101,6 +136,18 @@ class Check:
             heading += (
                 f". With {count:,} of the {subject.n_draws:,} draws, a p-value of 0.05 has a "
                 f"Monte Carlo error of {2 * np.sqrt(0.025 * 0.975 / count):.3f}"
+            )
+        if self._fewest < count:
+            heading += f". Statistics of residuals have {self._fewest:,} replicates"
+        for near in subject.neighbours.values():
+            series = f" within {' and '.join(near.series)}" * bool(near.series)
+            if near.within != "group":
+                heading += (
+                    f". Neighbours in {near.within} are by {' and '.join(near.columns)}{series}"
+                )
+        if subject.lag:
+            heading += (
+                f". {subject.lag} is an earlier response, so each row is checked given the past"
             )
         if self._medians:
             heading += (

@@ -13,7 +13,17 @@ from zeromass.design.rows import summing
 from zeromass.errors import ModelError
 
 _MOST_BARS = 12
-HISTOGRAM = "groups_with_zeros"
+# Groups of a size get a histogram of their own if they are this share of all the groups.
+_COMMON_SIZE = 0.1
+HISTOGRAM, BY_SHARE = "groups_with_zeros", "groups_with_zero_share"
+_OF_GROUPS = {"all_zero_groups", "any_positive_groups", "one_positive_groups", "zero_covariance"}
+_OF_GROUPS |= {HISTOGRAM, BY_SHARE}
+_NEIGHBOURS = {f"{a}_in_{b}": b for a in ("zeros", "mean") for b in ("time", "space", "group")}
+_ALONG = {
+    "zeros_along": ("zeros", "zeros_curve", "zeros_trend"),
+    "mean_along": ("positive_mean", "mean_curve"),
+    "spread_along": ("positive_variance", "dispersion_trend"),
+}
 
 
 class Statistic(NamedTuple):
@@ -26,11 +36,32 @@ class Statistic(NamedTuple):
     @property
     def is_bounded(self) -> bool:
         """Whether it depends only on which rows are zero."""
-        return self.kind in ("zeros", "zero_covariance", HISTOGRAM) or self.kind.endswith("_groups")
+        return self.kind == "zeros" or self.kind in _OF_GROUPS
+
+    @property
+    def is_curve(self) -> bool:
+        """Whether it is the size of a missed curve, which can only be too large."""
+        return self.column is not None and self.cell is None
+
+    @property
+    def within(self) -> str | None:
+        """Where its neighbours are, if it is their correlation."""
+        return _NEIGHBOURS.get(self.kind)
+
+    @property
+    def topic(self) -> str:
+        """What it tests. Statistics of one topic have one remedy."""
+        if self.column is not None or self.kind in ("zeros_trend", "dispersion_trend"):
+            return next(topic for topic, kinds in _ALONG.items() if self.kind in kinds)
+        if self.kind in ("zeros", "total"):
+            return self.kind
+        if self.kind == "dispersion" or self.kind.startswith("positive_"):
+            return "positives"
+        return "group" if self.kind in _OF_GROUPS else self.within or "own"
 
     def __str__(self) -> str:
         if self.cell is None:
-            return self.kind
+            return self.kind if self.column is None else f"{self.kind}[{self.column}]"
         column = "" if self.column is None else f"{self.column}="
         return f"{self.kind}[{column}{self.cell}]"
 
@@ -68,6 +99,14 @@ class Statistics:
     def group(self) -> str | None:
         """The name of the grouping whose zeros are checked."""
         return None if self.groups is None else self.groups.column
+
+    def counts(self, statistic: Statistic, y: np.ndarray) -> tuple[int, int]:
+        """Return how many rows a statistic is of, and how many of those are 0."""
+        for cells in self.by[1:]:
+            if cells.column == statistic.column and statistic.cell in cells.labels:
+                y = y[cells.codes == cells.labels.index(statistic.cell)]
+                break
+        return len(y), int(np.sum(y == 0))
 
     @cached_property
     def _members(self) -> list[sparse.csr_array]:
@@ -118,14 +157,28 @@ class Statistics:
             Statistic("one_positive_groups"): (zeros == sizes - 1).sum(axis=1),
             Statistic("zero_covariance"): products / ((sizes * (sizes - 1)).sum() or np.nan),
         }
-        largest = int(sizes.max())
-        width = -(-(largest + 1) // (_MOST_BARS + 1))
-        for low in range(0, largest + 1, width):
-            high = min(low + width - 1, largest)
+        return result | _histograms(zeros, sizes.astype(int))
+
+
+def _histograms(zeros: np.ndarray, sizes: np.ndarray) -> dict[Statistic, np.ndarray]:
+    """Count groups by their zeros: within each common size, or else by their share of zeros."""
+    distinct, counts = np.unique(sizes, return_counts=True)
+    common = counts >= _COMMON_SIZE * len(sizes)
+    if counts[common].sum() < len(sizes) / 2:
+        fifth = np.minimum(5 * zeros // sizes, 4)
+        labels = (f"{20 * k}% to {20 * k + 20}%" for k in range(5))
+        return {
+            Statistic(BY_SHARE, None, v): (fifth == k).sum(axis=1) for k, v in enumerate(labels)
+        }
+    result, bars = {}, _MOST_BARS + 1 if common.sum() == 1 else _MOST_BARS // 2
+    for size in distinct[common]:
+        width, own = -(-(size + 1) // bars), zeros[:, sizes == size]
+        for low in range(0, size + 1, width):
+            high = min(low + width - 1, size)
             label = str(low) if low == high else f"{low} to {high}"
-            within = (zeros >= low) & (zeros <= high)
-            result[Statistic(HISTOGRAM, None, label)] = within.sum(axis=1)
-        return result
+            label += f" of {size}" * (len(distinct) > 1)
+            result[Statistic(HISTOGRAM, None, label)] = ((own >= low) & (own <= high)).sum(axis=1)
+    return result
 
 
 def _apply(name: str, function: Callable[[np.ndarray], float], y: np.ndarray) -> float:

@@ -1,31 +1,47 @@
-"""Which statistics failed, and what that means."""
+"""How large each misfit is, and the verdict in words."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
-from zeromass.checks.statistics import HISTOGRAM, Statistic
-from zeromass.errors import in_words
+from zeromass.checks.discrepancies import Misfit
+from zeromass.checks.neighbours import Neighbours
+from zeromass.checks.statistics import BY_SHARE, HISTOGRAM, Statistic
+from zeromass.specification.specification import Specification
 
-FALSE_ALARM_RATE = 0.05
 _MOST_SHOWN = 6
+# A misfit is small below this log ratio, or this correlation.
+SMALL = 0.05
+# Added to counts before their ratio is taken, so that 5 against 1 doesn't lead a verdict.
+_FEW = 10
 # What the data have, when a statistic is [above|below] its expectation.
 _FINDINGS = {
     "zeros": "[more|fewer] zeros",
+    "mean": "a [higher|lower] mean",
+    "spread": "[more|less] varied positives",
+    "total": "a [larger|smaller] total",
+    "dispersion": "[more|less] spread around their fitted means",
     "positive_mean": "[larger|smaller] positives",
     "positive_variance": "[more|less] varied positives",
     "positive_q90": "a [higher|lower] 90th percentile of the positives",
     "positive_q99": "a [higher|lower] 99th percentile of the positives",
     "positive_max": "a [larger|smaller] maximum",
     "all_zero_groups": "[more|fewer] all-zero groups",
-    "any_positive_groups": "[more|fewer] groups with a positive",
     "one_positive_groups": "[more|fewer] groups with exactly one positive",
     "zero_covariance": "zeros that cluster [more|less] within groups",
     HISTOGRAM: "[more|fewer] groups",
+    BY_SHARE: "[more|fewer] groups",
 }
-# It mirrors all_zero_groups, so it is no further chance of a false alarm.
-_MIRROR = "any_positive_groups"
+_MEASURES = {
+    "dispersion": "a variance ratio of ",
+    "positive_mean": "a mean of ",
+    "positive_variance": "a variance of ",
+    "spread": "a relative spread of ",
+    "zero_covariance": "a covariance of ",
+}
+_NEXT = {"time": "from one {} to the next", "space": "between nearby {}", "group": "within {}"}
 
 
 @dataclass(frozen=True)
@@ -36,22 +52,24 @@ class Subject:
     ----------
     replicates
         How group states and effects were drawn, in words.
-    has
-        What the model already has: ``hurdle``, ``inflation``, and for the checked grouping
-        ``state``, ``propensity`` and ``intercept``. Also ``counts`` and ``dispersion``.
     n_draws
         How many draws there were to make replicates from.
-    exposure
-        The column that holds it, if there is one.
+    spec
+        The model, unless it is hand-written.
+    neighbours
+        Those in ``"time"``, in ``"space"`` and in a ``"group"``, where they were checked.
+    lag
+        A predictor that is an earlier response, if one was found.
     """
 
     title: str
     group: str | None = None
     replicates: str = ""
-    has: frozenset[str] = frozenset()
     prior: bool = False
     n_draws: int = 0
-    exposure: str | None = None
+    spec: Specification | None = None
+    neighbours: dict[str, Neighbours] = field(default_factory=dict)
+    lag: str | None = None
 
     @property
     def heading(self) -> str:
@@ -59,98 +77,99 @@ class Subject:
         return f"{'Prior check' if self.prior else 'Check'} of {self.title}"
 
 
-def failures(table: pd.DataFrame, replicates: pd.DataFrame) -> list[str]:
-    """Return the statistics that fail, by Holm's method, most extreme first."""
-    p_values = table["p_value"].drop(_MIRROR, errors="ignore").dropna().sort_values(kind="stable")
-    failed = []
-    for rank, (name, p_value) in enumerate(p_values.items()):
-        # With many statistics no p-value can be small enough. Lying outside every replicate,
-        # by a margin, is then the evidence.
-        values, observed = replicates[name].dropna(), table.at[name, "observed"]
-        outside = max(observed - values.max(), values.min() - observed)
-        remote = len(values) >= 100 and outside > 0 and outside > values.std() > 0
-        if p_value <= FALSE_ALARM_RATE / (len(p_values) - rank) or remote:
-            failed.append(str(name))
-    return failed
+@dataclass(frozen=True)
+class Finding:
+    """A failed statistic.
+
+    Attributes
+    ----------
+    size
+        The log of the factor by which a mean, a count, the odds of a zero or an sd is off.
+    above
+        Whether the data lie above the model.
+    """
+
+    statistic: Statistic
+    words: str
+    size: float
+    above: bool
 
 
-def _finding(statistic: Statistic, row: pd.Series) -> str:
-    words = _FINDINGS.get(statistic.kind, f"a [higher|lower] {statistic.kind}")
-    chosen = r"\2" if row["observed"] < row["lower"] else r"\1"
-    finding = re.sub(r"\[(\w+)\|(\w+)]", chosen, words, count=1)
-    where = "" if statistic.column is None else f" where {statistic.column} is {statistic.cell}"
-    if statistic.kind == HISTOGRAM:
-        where = f" with {statistic.cell} zeros"
-    return f"- {finding}{where}: {row['observed']:.5g} against {row['expected']:.5g} expected"
+def _log_ratio(a: float, b: float) -> float:
+    """Return its size. Without a ratio, as at 0, the misfit is taken for a doubling."""
+    return abs(float(np.log(a / b))) if a * b > 0 else float(np.log(2))
 
 
-def _advice(failed: list[Statistic], table: pd.DataFrame, subject: Subject) -> list[str]:
-    if subject.prior:
-        return [
-            "These priors make the data implausible. Widen or move them, and check their units."
-        ]
-    has, group = subject.has, subject.group
-    pooled = {statistic.kind for statistic in failed if statistic.column is None}
-    advice = []
-    if "zeros" in pooled:
-        excess = table.at["zeros", "observed"] > table.at["zeros", "expected"]
-        options = {
-            "zeros=zm.Inflated()": excess and "inflation" not in has,
-            "zeros=zm.Hurdle()": "hurdle" not in has,
-        }
-        offered = " or ".join(option for option, new in options.items() if new)
-        offered = offered or "other terms in the zero formula"
-        advice.append(f"For the number of zeros, try {offered}.")
-    if any("group" in kind or kind == "zero_covariance" for kind in pooled):
-        levels = {
-            "state": f"a group state, zm.GroupState(group={group!r})",
-            "propensity": f'a group propensity, zm.Inflated("~ (1 | {group})")',
-            "intercept": f"a random intercept, (1 | {group})",
-        }
-        offered = "; or ".join(text for name, text in levels.items() if name not in has)
-        offered = offered or "covariates of the groups"
-        advice.append(f"For the pattern of zeros within {group}, try {offered}.")
-    if any(kind.startswith("positive_") for kind in pooled):
-        two_part = 'a hurdle with family="gamma" or "lognormal"'
-        other = "another family" if "hurdle" in has else two_part
-        if "counts" in has:
-            other = "a group effect" if "dispersion" in has else 'family="negative_binomial"'
-        formula = "a dispersion formula or " * ("dispersion" in has)
-        advice.append(f"For the positives, try {formula}{other}.")
-    for column in dict.fromkeys(s.column for s in failed if s.column and s.kind not in pooled):
-        if column in ("exposure", subject.exposure) and subject.exposure:
-            advice.append(
-                "Events may not be in proportion to the exposure: try adding "
-                f"log({subject.exposure}) to the mean formula."
-            )
-            continue
-        kinds = {s.kind for s in failed if s.column == column}
-        places = {
-            "zeros": "a hurdle's zeros",
-            "positive_mean": "the mean",
-            "positive_variance": "the dispersion",
-        }
-        where = in_words([text for kind, text in places.items() if kind in kinds])
-        advice.append(f"The fit varies with {column}: try a term for it in the formula of {where}.")
-    return advice
+def _log_odds_ratio(a: float, b: float, total: float, few: float) -> float:
+    return _log_ratio((a + few) / (total - a + few), (b + few) / (total - b + few))
 
 
-def word_verdict(
-    statistics: list[Statistic], table: pd.DataFrame, failed: list[str], subject: Subject
-) -> str:
-    """Say what failed and what to try."""
-    count = int(table["p_value"].drop(_MIRROR, errors="ignore").notna().sum())
-    if not failed:
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def find(
+    statistic: Statistic,
+    row: pd.Series,
+    misfit: Misfit | None,
+    subject: Subject,
+    rows: int,
+    zeros: int,
+) -> Finding:
+    """Say what a failed statistic shows. It is of so many ``rows``, with so many ``zeros``."""
+    kind, column, cell = statistic
+    observed, expected = row["observed"], row["expected"]
+    above = observed >= row["lower"]
+    if misfit is not None:
+        kind, column, cell, observed, expected = misfit
+        above = observed >= expected
+    words = _FINDINGS.get(kind, f"a [higher|lower] {kind}")
+    values = f"{_MEASURES.get(kind, '')}{_number(observed)} against {_number(expected)}"
+    size, where = _log_ratio(observed, expected), f" where {column} is {cell}" * bool(column)
+    if near := subject.neighbours.get(str(statistic.within)):
+        what = "zeros" if kind.startswith("zeros") else "amounts"
+        words = f"{what} that are [more|less] alike "
+        where = _NEXT[near.within].format(" and ".join(near.columns))
+        values = f"a residual correlation of {observed:.2f} against {round(expected, 2) + 0:.2f}"
+        size = abs(np.arctanh(np.clip(observed - expected, -0.999, 0.999)))
+    elif kind == "zeros" and misfit is not None:
+        values = f"{observed:.1%} of rows against {expected:.1%}"
+        size = _log_odds_ratio(observed, expected, 1, 1e-3)
+    elif kind == "zeros":
+        size = _log_odds_ratio(observed, expected, rows, 1)
+    elif kind == "zero_covariance":
+        size = abs(observed - expected) * rows**2 / max(zeros * (rows - zeros), 1)
+    elif statistic.is_bounded:
+        size = _log_ratio(observed + _FEW, expected + _FEW)
+        where = f" with {cell} zeros" * bool(cell)
+    elif kind in ("dispersion", "positive_variance"):
+        size /= 2
+    finding = re.sub(r"\[(\w+)\|(\w+)]", r"\1" if above else r"\2", words, count=1)
+    small = " (a small misfit)" if size < SMALL else ""
+    return Finding(statistic, f"{finding}{where}: {values} expected{small}", size, bool(above))
+
+
+def word_verdict(findings: list[Finding], count: int, subject: Subject, advice: list[str]) -> str:
+    """Say what failed, largest first, and what to try."""
+    if not findings:
         if subject.prior:
             return f"None of the {count} statistics conflicts with the priors."
         return (
             f"None of the {count} statistics conflicts with the model.\n"
             "That does not show that the model or its mechanism is right: others may fit as well."
         )
-    by_name = {str(statistic): statistic for statistic in statistics}
-    tally = f"{len(failed)} of {count} statistics"
-    lines = [f"The model fails {tally}, allowing for their number. The data have"]
-    lines += [_finding(by_name[name], table.loc[name]) for name in failed[:_MOST_SHOWN]]
-    if len(failed) > _MOST_SHOWN:
-        lines.append(f"- and {len(failed) - _MOST_SHOWN} more, listed in .failed")
-    return "\n".join([*lines, *_advice([by_name[name] for name in failed], table, subject)])
+    # The largest of each topic, so that one misfit seen in many ways doesn't hide the others.
+    topics: dict[tuple[str, str | None], Finding] = {}
+    for finding in findings:
+        topics.setdefault((finding.statistic.topic, finding.statistic.column), finding)
+    first, *others = list(topics.values())[:_MOST_SHOWN]
+    lines = [f"The data have {first.words}."]
+    tally = f"The model fails {len(findings)} of {count} statistics, allowing for their number"
+    lines.append(f"{tally}{', and that misfit is the largest' * (len(findings) > 1)}.")
+    lines[-1] += " The data also have" * bool(others)
+    lines += [f"- {finding.words}" for finding in others]
+    if rest := len(findings) - len(others) - 1:
+        lines.append(f"{rest} more {'is' if rest == 1 else 'are'} listed in .failed.")
+    if first.size < SMALL:
+        lines.append(f"No misfit reaches {SMALL:.0%}, so the model may well serve as it is.")
+    return "\n".join([*lines, *advice])

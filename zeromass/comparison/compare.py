@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Below this, a difference in elpd is small, and its standard error unreliable (Sivula et al.).
 _SMALL_DIFFERENCE = 4
+# The verdict names a fitted total that is off by this share.
+_MISSED_TOTAL = 0.05
 
 
 @runtime_checkable
@@ -76,9 +78,10 @@ def compare(
     -------
     Comparison
         ArviZ's table, unrounded. ``elpd_diff`` is the distance from the best model and ``dse``
-        its standard error; ``weight`` is the stacking weight; ``failed_checks`` lists what
-        ``fit.check()`` rejects. If rows are left out and a model has groups, the standard
-        errors are clustered by the coarsest such grouping.
+        its standard error; ``weight`` is the stacking weight; ``total_ratio`` is the fitted total
+        over the observed one; ``failed_checks`` lists what ``fit.check()`` rejects. If rows are
+        left out and a model has groups, the standard errors are clustered by the coarsest such
+        grouping.
 
     Raises
     ------
@@ -115,14 +118,17 @@ def compare(
     cluster = min(clusters, key=lambda name: clusters[name].max(), default=None)
     if cluster:
         _cluster_errors(table, pointwise, clusters[cluster])
-    if models:  # All face the same grouping, whether or not they model it.
-        common = clusters[cluster] if cluster else leave_out
-        failed = {}
-        for name, fit in models.items():
-            kinds = (own.partition("[")[0] for own in fit.check(common, progress=progress).failed)
-            failed[name] = ", ".join(dict.fromkeys(kinds))
-        table["failed_checks"] = pd.Series(failed)
-    table.verdict = _verdict(table, cluster)
+    # All face the same grouping, whether or not they model it.
+    common = clusters[cluster] if cluster else leave_out
+    checks = {name: fit.check(common, progress=progress) for name, fit in models.items()}
+    if checks:
+        totals = pd.DataFrame({name: own.table.loc["total"] for name, own in checks.items()}).T
+        table["total_ratio"] = totals["expected"] / totals["observed"]
+        kinds = {k: [name.partition("[")[0] for name in own.failed] for k, own in checks.items()}
+        table["failed_checks"] = pd.Series(
+            {k: ", ".join(dict.fromkeys(v)) for k, v in kinds.items()}
+        )
+    table.verdict = _verdict(table, cluster, checks)
     return table
 
 
@@ -136,7 +142,26 @@ def _cluster_errors(table: pd.DataFrame, pointwise: pd.DataFrame, cluster: np.nd
     table["p_worse"] = norm.cdf(-table["elpd_diff"] / table["dse"].where(table["dse"] > 0))
 
 
-def _verdict(table: pd.DataFrame, cluster: str | None) -> str:
+def _missed_total(table: pd.DataFrame, check: Any) -> list[str]:
+    """Say so if the best model misses the total, which its log score hardly feels."""
+    best, misses, total = table.index[0], table["total_ratio"] - 1, check.table.loc["total"]
+    if not abs(misses[best]) >= _MISSED_TOTAL:
+        return []
+    fitted, observed = (
+        f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+        for value in total[["expected", "observed"]]
+    )
+    side, nearest = "above" if misses[best] > 0 else "below", misses.abs().idxmin()
+    chance = ", which chance could explain" * bool(total["p_value"] > 0.05)
+    sentence = (
+        f"The fitted total of {best!r} is {abs(misses[best]):.0%} {side} the observed one "
+        f"({fitted} against {observed}){chance}."
+    )
+    closer = f"That of {nearest!r} is the nearest, at {misses[nearest]:+.1%}."
+    return [sentence] if nearest == best else [sentence, closer]
+
+
+def _verdict(table: pd.DataFrame, cluster: str | None, checks: Mapping[str, Any]) -> str:
     best, rest = table.index[0], table.iloc[1:]
     close = rest.index[-rest["elpd_diff"] < np.maximum(2 * rest["dse"], _SMALL_DIFFERENCE)]
     if len(close):
@@ -147,9 +172,10 @@ def _verdict(table: pd.DataFrame, cluster: str | None) -> str:
         ]
     else:
         sentences = [f"{best!r} predicts best, by more than two standard errors."]
-    failed = table["failed_checks"].get(best) if "failed_checks" in table else None
-    if isinstance(failed, str) and failed:
-        sentences.append(f"{best!r} still fails its check of {failed}.")
+    if best in checks:
+        sentences += _missed_total(table, checks[best])
+        if failed := table.at[best, "failed_checks"]:
+            sentences.append(f"{best!r} still fails its check of {failed}.")
     if cluster:
         sentences.append(f"Standard errors are clustered by {cluster}.")
     return " ".join(sentences)

@@ -23,7 +23,20 @@ _TITLES = {
     "any_positive_groups": "Groups with a positive",
     "one_positive_groups": "Groups with one positive",
     "zero_covariance": "Covariance of zeros in a group",
+    "total": "Total",
+    "dispersion": "Variance ratio, given the fit",
+    "zeros_trend": "Trend in the odds of a zero",
+    "dispersion_trend": "Trend in the spread",
+    "zeros_curve": "Factor by which the odds of a zero are off",
+    "mean_curve": "Factor by which the mean is off",
+    "zeros_in_time": "Correlation of zeros in time",
+    "mean_in_time": "Correlation of amounts in time",
+    "zeros_in_space": "Correlation of zeros in space",
+    "mean_in_space": "Correlation of amounts in space",
+    "zeros_in_group": "Correlation of zeros in a group",
+    "mean_in_group": "Correlation of amounts in a group",
 }
+_MOST_PREDICTORS = 30
 
 
 def _colours(check: Any, names: list[str]) -> list[str]:
@@ -57,21 +70,39 @@ def _intervals(axes: Axes, check: Any, statistics: list[Any], labelled: bool) ->
     place = np.arange(len(rows))
     axes.hlines(place, rows["lower"], rows["upper"], color=MODEL, linewidth=6)
     axes.scatter(rows["observed"], place, c=_colours(check, list(rows.index)), s=22, zorder=3)
-    axes.set_yticks(place, [text(statistic.cell) if labelled else "" for statistic in statistics])
+    labels = (
+        statistic.column if statistic.is_curve else statistic.cell for statistic in statistics
+    )
+    axes.set_yticks(place, [text(label) if labelled else "" for label in labels])
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.set_xlabel(_TITLES[statistics[0].kind])
-    if labelled:
+    if labelled and not statistics[0].is_curve:
         axes.set_ylabel(text(statistics[0].column))
 
 
+def _curves(check: Any) -> dict[str, list[Any]]:
+    """Return the predictors' statistics by kind. Of very many, those with the least p-values."""
+    curves = [statistic for statistic in check.statistics if statistic.is_curve]
+    ranked = sorted(curves, key=lambda statistic: check.table.at[str(statistic), "p_value"])
+    shown = list(dict.fromkeys(statistic.column for statistic in ranked))[:_MOST_PREDICTORS]
+    kinds: dict[str, list[Any]] = {}
+    for statistic in (own for own in curves if own.column in shown):
+        kinds.setdefault(statistic.kind, []).append(statistic)
+    return kinds
+
+
+def _bars(check: Any) -> list[Any]:
+    return [s for s in check.statistics if s.column is None and s.cell is not None]
+
+
 def _zeros_in_a_group(axes: Axes, check: Any) -> None:
-    statistics = [s for s in check.statistics if s.column is None and s.cell is not None]
+    statistics = _bars(check)
     rows = check.table.loc[[str(statistic) for statistic in statistics]]
     place, labels = np.arange(len(rows)), [str(s.cell).replace(" to ", "–") for s in statistics]
     axes.bar(place, rows["upper"] - rows["lower"], 0.5, rows["lower"], color=MODEL)
     colours = _colours(check, list(rows.index))
     axes.scatter(place, rows["observed"], c=colours, s=22, zorder=3, clip_on=False)
-    axes.set_xticks(place, labels, rotation=60 if len(labels[-1]) > 2 else 0)
+    axes.set_xticks(place, labels, rotation=60 if len(labels[-1]) > 2 else 0, fontsize="small")
     axes.set(xlabel=f"Zeros in a group of {text(check.subject.group)}", ylabel="Groups")
     axes.use_sticky_edges = False
     axes.set_ylim(bottom=0)
@@ -97,15 +128,14 @@ def plot_group_zeros(check: Any) -> Figure:
 
 
 def plot_check(check: Any, figure: Figure | SubFigure | None) -> Figure | SubFigure:
-    """Draw a histogram for each pooled statistic, and intervals for each column's cells."""
-    single = [s for s in check.statistics if s.cell is None]
-    count = len(single) + (check.subject.group is not None)
-    by: dict[str, dict[str, list[Any]]] = {}
+    """Draw a histogram for each pooled statistic, and intervals for predictors and for cells."""
+    single = [s for s in check.statistics if s.cell is None and s.column is None]
+    by: dict[str | None, dict[str, list[Any]]] = {None: own} if (own := _curves(check)) else {}
     for statistic in check.statistics:
-        if statistic.column is not None:
+        if statistic.column is not None and not statistic.is_curve:
             by.setdefault(statistic.column, {}).setdefault(statistic.kind, []).append(statistic)
-    lines = -(-count // 3)
-    heights = [1.3] * lines + [0.4 + 0.19 * len(kinds["zeros"]) for kinds in by.values()]
+    lines = -(-(len(single) + bool(_bars(check))) // 3)
+    heights = [1.3] * lines + [0.4 + 0.19 * max(map(len, kinds.values())) for kinds in by.values()]
     if figure is None:
         height = 0.8 + 0.6 * len(heights) + sum(heights)
         figure = plt.figure(figsize=(11, height), layout="constrained")
@@ -115,11 +145,11 @@ def plot_check(check: Any, figure: Figure | SubFigure | None) -> Figure | SubFig
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     for axes, statistic in zip(grid.flat, single, strict=False):
         _histogram(axes, check, statistic)
-    if check.subject.group is not None:
+    if _bars(check):
         _zeros_in_a_group(grid.flat[len(single)], check)
     for line, kinds in zip(grid[lines:], by.values(), strict=True):
         for axes, statistics in zip(line, kinds.values(), strict=False):
-            _intervals(axes, check, statistics, labelled=axes is line[0])
+            _intervals(axes, check, statistics, labelled=axes is line[0] or statistics[0].is_curve)
     for axes in grid.flat:
         if not axes.has_data():
             axes.remove()
