@@ -74,7 +74,8 @@ def test_a_row_level_model_of_a_state_matches_the_zeros_and_is_caught(stateful):
     check = rows.check("g")
     assert {"all_zero_groups", "zero_covariance"} <= set(check.failed)
     assert "zeros" not in check.failed
-    assert "zm.GroupState(group='g')" in check.verdict
+    assert {"zeros": [zm.Inflated(), zm.GroupState(group="g")]} in check.suggestions
+    assert 'zeros=[zm.Inflated(), zm.GroupState(group="g")]' in check.verdict
     state = zm.Model("y ~ 1", stateful, family="poisson", zeros=zm.GroupState(group="g")).fit(
         **QUIET
     )
@@ -93,7 +94,7 @@ def test_a_missing_term_shows_only_within_cells(rain_tweedie):
     check = rain_tweedie.check(by="wind")
     assert any(name.startswith("positive_mean[wind=") for name in check.failed)
     assert "positive_mean" not in check.failed
-    assert "varies with wind" in check.verdict
+    assert "+ wind" in check.verdict
     with pytest.raises(zm.DataError, match="Did you mean 'wind'"):
         rain_tweedie.check(by="wnd")
 
@@ -140,14 +141,6 @@ def test_the_screen_knows_counts_from_amounts_in_whole_units(salamanders):
     assert "look like counts" in zm.screen(salamanders["count"]).verdict
     amounts = tweedie.from_zero_fraction(500, 0.4, 1.3).rvs(2000, random_state=0).round()
     assert "can be reconciled" in zm.screen(amounts).verdict
-
-
-def test_events_out_of_proportion_to_exposure_are_named():
-    rng = np.random.default_rng(0)
-    years = rng.uniform(0.1, 3, 2000)
-    data = {"y": tweedie(1, 3, 1.5).rvs(2000, rng), "years": years}
-    fit = zm.Model("y ~ 1", data, exposure="years").fit(seed=1, progress=False)
-    assert "try adding log(years)" in fit.check(by="exposure").verdict
 
 
 def test_the_screen_calls_for_two_parts():

@@ -7,6 +7,9 @@ from dataclasses import fields, is_dataclass, replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from zeromass.checks.verdict import SMALL, Finding, Subject
 from zeromass.design.formula import RightSide
 from zeromass.errors import ZeromassError
@@ -17,6 +20,7 @@ from zeromass.zeros import GroupState, Hurdle, Inflated, Mechanism
 type Changes = dict[str, Any]
 
 _MOST_TOPICS, _MOST_CHANGES = 4, 2
+_SAMPLE = 10_000
 _FOR_PRIORS = "These priors make the data implausible. Widen or move them, and check their units."
 # For each topic, its name, and the advice if no change of arguments is left to try.
 _TOPICS = {
@@ -156,23 +160,37 @@ class _Candidates:
         yield self.add("zero", [effect]) if lacks.get("zero") else None
         yield self.add("mean", [effect]) if lacks["mean"] else None
 
-    def checked(self, changes: Changes | None) -> tuple[Changes, str] | None:
-        """Return changes that give a model of the same rows, with their wording."""
-        spec, likelihood = self.spec, self.spec.likelihood
-        if changes is None:
-            return None
-        given = {"family": likelihood.given_family, "zeros": likelihood.mechanisms, "priors": None}
+    def specified(self, changes: Changes, frame: pd.DataFrame) -> Specification | None:
+        likelihood = self.spec.likelihood
+        given: Changes = {"family": likelihood.given_family, "zeros": likelihood.mechanisms}
         try:
             with warnings.catch_warnings(action="ignore"):
-                other = specify(frame=spec.frame, **(spec.arguments | given | changes))
+                return specify(frame=frame, priors=None, **(self.spec.arguments | given | changes))
         except ZeromassError:
             return None
-        if len(other.rows) != len(spec.rows):
+
+    def model(self, changes: Changes) -> Specification | None:
+        """Return the changed model, unless it is refused or loses rows."""
+        spec, rows = self.spec, self.spec.rows
+        if len(rows) > _SAMPLE:
+            # What a sample accepts all the rows do, unless it reads a column that is unchecked.
+            kinds = rows.position[rows.y > 0], rows.position[rows.y == 0]
+            some = np.concatenate([own[:: 1 + 2 * len(own) // _SAMPLE] for own in kinds])
+            other = self.specified(changes, spec.frame.iloc[some])
+            if other and set(other.design.used) <= set(spec.design.used):
+                return other
+        other = self.specified(changes, spec.frame)
+        return other if other and len(other.rows) == len(rows) else None
+
+    def checked(self, changes: Changes | None) -> tuple[Changes, str] | None:
+        """Return changes that are accepted, with their wording."""
+        if changes is None or (other := self.model(changes)) is None:
             return None
         words = ", ".join(f"{name}={as_code(value)}" for name, value in changes.items())
-        kept = {s.name for slot in other.priors.values() for s in (slot, slot.alternative) if s}
-        lost = [name for name, slot in spec.priors.items() if slot.given and name not in kept]
-        return changes, words + f" without your prior on {', '.join(lost)}" * bool(lost)
+        kept = {s.variable for slot in other.priors.values() for s in (slot, slot.alternative) if s}
+        given = {slot.variable for slot in self.spec.priors.values() if slot.given}
+        lost = ", ".join(sorted(given - kept))
+        return changes, words + f" without your prior on {lost}" * bool(lost)
 
 
 def _quoted(column: str) -> str:
@@ -206,13 +224,18 @@ def advise(findings: list[Finding], subject: Subject) -> tuple[list[str], list[C
     sentences, offered = list[str](), dict[str, Changes]()
     for (topic, column), finding in topics.items():
         # Where a family gives the zeros, a missed curve of the mean is one of the zeros too.
-        follows = candidates and not candidates.row and ("mean_along", column) in topics
+        curved = {own for kind, own in topics if kind == "mean_along"}
+        follows = candidates and not candidates.row and (column in curved if column else curved)
         if len(sentences) == _MOST_TOPICS or (topic == "zeros_along" and follows):
             continue
         if topic in subject.neighbours and topic != "group":
             sentences.append(_for_dependence(subject, topic))
             continue
-        if candidates and column and column in candidates.sizes | {"exposure"} - {None}:
+        if candidates and column not in candidates.spec.frame:  # As by= may name them.
+            column = {"fitted": None, "exposure": candidates.roles.exposure}.get(
+                str(column), column
+            )
+        if candidates and column and column in candidates.sizes:
             sentence = (
                 f"Events are not in proportion to {column}. A term for it would change what a "
                 "prediction for a full exposure means, so look for the cause: an event may end the "
@@ -224,9 +247,9 @@ def advise(findings: list[Finding], subject: Subject) -> tuple[list[str], list[C
         name, otherwise = _TOPICS[topic]
         valid = map(candidates.checked, candidates.of(finding, column)) if candidates else ()
         found = list(islice(filter(None, valid), _MOST_CHANGES + (topic == "group")))
-        new = {words: changes for changes, words in found if words not in offered}
-        if new or not found:
-            options = "; or ".join(new) or otherwise
-            sentences.append(f"For {name.format(column or 'the fitted mean')}, try {options}.")
-        offered |= new
+        if found and found[0][1] in offered:  # The best remedy has been named.
+            continue
+        options = "; or ".join(words for _, words in found if words not in offered) or otherwise
+        sentences.append(f"For {name.format(column or 'the fitted mean')}, try {options}.")
+        offered |= {words: changes for changes, words in found}
     return sentences, list(offered.values())

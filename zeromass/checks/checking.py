@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from zeromass.checks.dependence import Dependence
-from zeromass.checks.discrepancies import discrepancies
+from zeromass.checks.discrepancies import Sums, discrepancies
 from zeromass.checks.lags import find_lag
 from zeromass.checks.neighbours import Neighbours, in_sequence, in_space, in_time, read_time
 from zeromass.checks.request import read_request
@@ -28,7 +28,7 @@ from zeromass.specification.specification import Specification
 
 # Replicates are as many as the draws, unless that would simulate more values than this.
 _BUDGET = 40_000_000
-_FEWEST_REPLICATES, _MOST_PRIOR_DRAWS = 400, 100_000
+_FEWEST_REPLICATES, _MOST_PRIOR_DRAWS = 100, 100_000
 # The same for statistics of residuals, which cost more for each value.
 _RESIDUAL_BUDGET, _RESIDUAL_REPLICATES = 5_000_000, (100, 1000)
 # Under a lagged response, a row is set against so many earlier ones of its group.
@@ -103,7 +103,8 @@ def check_draws(
     residuals = None
     if not prior:
         trends = Trends(axes_of(spec, fitted_rows, fitted_means(draws)), spec)
-        wanted = [trends, *(Dependence(own.take(copies), amounts) for own in neighbours.values())]
+        wanted: list[Sums] = [trends]
+        wanted += [Dependence(own.take(copies), amounts) for own in neighbours.values()]
         count = np.clip(_RESIDUAL_BUDGET // (len(copies) + trends.width), *_RESIDUAL_REPLICATES)
         some = draws.thin(int(count)).sized_for(len(copies))
         residuals = discrepancies(some, wanted, seed, "Summing residuals" * progress)

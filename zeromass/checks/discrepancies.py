@@ -51,7 +51,7 @@ class Discrepancy(NamedTuple):
     misfit: Misfit | None = None
 
 
-def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+def ratio(top: np.ndarray, bottom: np.ndarray | float) -> np.ndarray:
     """Divide, with 0 where there is nothing to divide by."""
     shape = np.broadcast_shapes(np.shape(top), np.shape(bottom))
     return np.divide(top, bottom, out=np.zeros(shape), where=bottom > 0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from zeromass.checks.neighbours import Neighbours, in_sequence
+from zeromass.checks.neighbours import UNTIED, Neighbours, in_sequence
 from zeromass.design.rows import number_distinct
 from zeromass.specification.specification import Specification
 
@@ -60,14 +60,14 @@ def find_lag(
         some = frame.iloc[rows]
         coded = {name: pd.factorize(some[name], sort=True)[0] for name in names}
         x = pd.DataFrame(coded).rank(pct=True).to_numpy()
-        # A predictor that all but settles its own row's response settles its neighbour's too.
-        limit = np.minimum(1 - _EXPLAINED, _unexplained(x, y[rows]) / 2)
         for order in _orders(frame, time):
             unit, later, earlier = in_sequence(codes[rows], order[rows])
-            if len(later) < _FEWEST_PAIRS:
-                continue
             row = np.unique(unit, return_index=True)[1]
-            found = _unexplained(x[row[later]], y[rows][row[earlier]]) < limit
+            if len(later) < _FEWEST_PAIRS or len(row) < UNTIED * len(rows):
+                continue
+            before, now = (_unexplained(x[row[later]], y[rows[row[k]]]) for k in (earlier, later))
+            # A predictor that all but settles its own row's response settles its neighbour's too.
+            found = before < np.minimum(1 - _EXPLAINED, now / 2)
             if found.any():
                 return Lag(names[found.argmax()], order)
     return None

@@ -18,7 +18,7 @@ _NEAREST = 5
 # A step of more than this many usual ones is a gap.
 _GAP = 1.5
 # Factors tell series apart if they leave at least this share of the rows a time of their own.
-_UNTIED = 0.9
+UNTIED = 0.9
 _ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T].*)?"
 _DEGREES = "lon|long|lng|longitude", "lat|latitude"
 _COORDINATES = _DEGREES, ("easting", "northing")
@@ -52,7 +52,9 @@ class Neighbours:
         return replace(self, unit=self.unit[rows])
 
 
-def in_sequence(series: np.ndarray, time: np.ndarray, most: int = 1) -> tuple[np.ndarray, ...]:
+def in_sequence(
+    series: np.ndarray, time: np.ndarray, most: int = 1
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each row's unit, and the later and earlier of units up to ``most`` steps apart.
 
     Single steps stop at a gap, and at a missing time.
@@ -104,7 +106,7 @@ def _series(
         return len(number_distinct(keys, len(time))[1])
 
     factors = {c.name: pd.factorize(frame[c.name])[0] for c in spec.design.columns if c.levels}
-    # One that is constant at each time, as a month is, tells no series apart.
+    # One whose levels each have a single time makes no series.
     keys = {
         k: codes
         for k, codes in {**spec.rows.codes, **factors}.items()
@@ -115,10 +117,10 @@ def _series(
     while count < len(time) and keys.keys() - chosen:
         counts = {k: distinct(time, keys[k], *map(keys.__getitem__, chosen)) for k in keys}
         best = max(counts, key=lambda k: (counts[k], -keys[k].max()))
-        if counts[best] < count / _UNTIED:
+        if counts[best] < count / UNTIED:
             break
         chosen, count = [*chosen, best], counts[best]
-    chosen = chosen if count >= _UNTIED * len(time) else own
+    chosen = chosen if count >= UNTIED * len(time) else own
     return number_distinct([keys[k] for k in chosen], len(time))[0], tuple(chosen)
 
 

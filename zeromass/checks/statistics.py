@@ -13,8 +13,8 @@ from zeromass.design.rows import summing
 from zeromass.errors import ModelError
 
 _MOST_BARS = 12
-# Groups of a size get a histogram of their own if they are this share of all the groups.
-_COMMON_SIZE = 0.1
+# Groups of a size get a histogram of their own if they are this many, and this share of all.
+_COMMON_COUNT, _COMMON_SHARE = 10, 0.1
 HISTOGRAM, BY_SHARE = "groups_with_zeros", "groups_with_zero_share"
 _OF_GROUPS = {"all_zero_groups", "any_positive_groups", "one_positive_groups", "zero_covariance"}
 _OF_GROUPS |= {HISTOGRAM, BY_SHARE}
@@ -163,7 +163,7 @@ class Statistics:
 def _histograms(zeros: np.ndarray, sizes: np.ndarray) -> dict[Statistic, np.ndarray]:
     """Count groups by their zeros: within each common size, or else by their share of zeros."""
     distinct, counts = np.unique(sizes, return_counts=True)
-    common = counts >= _COMMON_SIZE * len(sizes)
+    common = counts >= min(max(_COMMON_COUNT, _COMMON_SHARE * len(sizes)), len(sizes))
     if counts[common].sum() < len(sizes) / 2:
         fifth = np.minimum(5 * zeros // sizes, 4)
         labels = (f"{20 * k}% to {20 * k + 20}%" for k in range(5))

@@ -19,7 +19,6 @@ _BINS, _DEGREE, _MOST_LEVELS = 10, 4, 30
 _NOTABLE = 3
 # The sums kept for each cell.
 _NAMES = "count y score square spread spread_square positives mean information bernoulli".split()
-FITTED = "the fitted mean"
 
 
 @dataclass(frozen=True)
@@ -68,9 +67,12 @@ def _levels(column: pd.Series) -> Cells:
 def axes_of(spec: Specification, frame: pd.DataFrame, fitted: np.ndarray) -> list[Axis]:
     """Return the fitted mean, each predictor and the exposure, unless they are constant."""
     amounts, roles, copies = spec.likelihood.family.has_amounts, spec.design.roles, spec.copies()
+    # An exposure has an axis of its own, and other remedies than the predictors have.
+    fitted = fitted / np.exp(spec.rows.data.get("log_exposure", 0))
+    label = "the fitted rate" if roles.exposure else "the fitted mean"
     # Rounded, so that equal means are one cell however they were summed.
     unit = 10 ** (np.floor(np.log10(fitted.clip(1e-300, 1e300))) - 3)
-    rounded = pd.Series(np.round(fitted.clip(0, 1e300) / unit) * unit, name=FITTED)
+    rounded = pd.Series(np.round(fitted.clip(0, 1e300) / unit) * unit, name=label)
     tests = {Statistic("zeros_trend"): "zeros"}
     tests |= {Statistic("dispersion_trend"): "spread"} if amounts else {}
     axes = [Axis(cells_of(rounded, _BINS, "average").take(copies), 1, tests)]

@@ -16,6 +16,7 @@ _MOST_SHOWN = 6
 SMALL = 0.05
 # Added to counts before their ratio is taken, so that 5 against 1 doesn't lead a verdict.
 _FEW = 10
+_MOSTLY_ZEROS = 0.9
 # What the data have, when a statistic is [above|below] its expectation.
 _FINDINGS = {
     "zeros": "[more|fewer] zeros",
@@ -41,7 +42,7 @@ _MEASURES = {
     "spread": "a relative spread of ",
     "zero_covariance": "a covariance of ",
 }
-_NEXT = {"time": "from one {} to the next", "space": "between nearby {}", "group": "within {}"}
+_NEXT = {"time": "from one {} to the next", "space": "between nearby places", "group": "within {}"}
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,8 @@ def find(
         size = abs(np.arctanh(np.clip(observed - expected, -0.999, 0.999)))
     elif kind == "zeros" and misfit is not None:
         values = f"{observed:.1%} of rows against {expected:.1%}"
+        if expected > _MOSTLY_ZEROS:
+            values = f"{1 - observed:.2%} of rows are positive against {1 - expected:.2%}"
         size = _log_odds_ratio(observed, expected, 1, 1e-3)
     elif kind == "zeros":
         size = _log_odds_ratio(observed, expected, rows, 1)
@@ -142,8 +145,8 @@ def find(
     elif statistic.is_bounded:
         size = _log_ratio(observed + _FEW, expected + _FEW)
         where = f" with {cell} zeros" * bool(cell)
-    elif kind in ("dispersion", "positive_variance"):
-        size /= 2
+    elif kind in ("dispersion", "positive_variance", "positive_max"):
+        size /= 2  # A variance counts as its sd, and so does the one row that sets it.
     finding = re.sub(r"\[(\w+)\|(\w+)]", r"\1" if above else r"\2", words, count=1)
     small = " (a small misfit)" if size < SMALL else ""
     return Finding(statistic, f"{finding}{where}: {values} expected{small}", size, bool(above))
