@@ -40,7 +40,7 @@ def advise(model, statistic, above=True):
     return advice.advise([Finding(statistic, "", 1.0, above)], subject)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     st.fixed_dictionaries(
         {

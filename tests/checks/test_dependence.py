@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import zeromass as zm
-from benchmarks.size_and_power import CASES, simulate_case
+from benchmarks.size_and_power import CASES, fitted, simulate_case
 from tests.helpers import fit_at
 from zeromass.checks.neighbours import in_sequence, in_space
 
@@ -130,7 +130,7 @@ def test_a_predictor_that_settles_a_trend_is_no_lag():
 
 def test_a_lagged_model_passes_if_it_is_right_and_fails_without_its_groups():
     data, arguments = simulate_case("lag in groups", 0), CASES["lag in groups"].right
-    fit = zm.Model(data=data, **arguments).fit(500, 2, seed=0, progress=False)
+    fit = fitted(data, arguments, 0)
     check = fit.check(time="visit")
     assert check.passed
     assert "before is an earlier response" in check.heading

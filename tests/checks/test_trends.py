@@ -120,15 +120,15 @@ def test_p_values_are_uniform_at_the_truth_under_a_limit_and_rounding():
     assert all(stats.kstest(own, "uniform").pvalue > 0.002 for _, own in found.items())
 
 
-@pytest.mark.parametrize("budget", [1, 10**9])
-def test_residuals_of_fewer_draws_differ_by_their_monte_carlo_error(state_fit, budget, monkeypatch):
-    whole = state_fit.check(seed=1)
-    monkeypatch.setattr(checking, "_RESIDUAL_BUDGET", budget)
-    other = state_fit.check(seed=2)
-    count = other.replicates["total"].count()
-    assert count == (100 if budget == 1 else 1000)
-    gaps = (other.table - whole.table).div(whole.replicates.std(), axis=0).loc["total":]
-    assert np.all(gaps[["observed", "expected"]].abs() < 4 * np.sqrt(2 / count + 2 / 1000))
+def test_residuals_of_fewer_draws_differ_by_their_monte_carlo_error(state_fit, monkeypatch):
+    whole, draws, rng = state_fit.check(), state_fit._draws, np.random.default_rng(0)
+    monkeypatch.setattr(checking, "_RESIDUAL_BUDGET", 1)
+    few = [checking.check_draws(draws.take(rng.permutation(2000)[:200]), k) for k in range(12)]
+    assert [one.replicates["total"].count() for one in (whole, few[0])] == [1000, 100]
+    for column in ("observed", "expected"):
+        values = pd.DataFrame([one.table.loc["total":, column] for one in few])
+        gaps = values.mean() - whole.table.loc["total":, column]
+        assert np.all(gaps.abs() <= 4 * values.std() * np.sqrt(1 / 12 + 1 / 10))
 
 
 @pytest.mark.parametrize("levels", [30, 31, 300])

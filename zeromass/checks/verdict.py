@@ -85,7 +85,7 @@ class Finding:
     Attributes
     ----------
     size
-        The log of the factor by which a mean, a count, the odds of a zero or an sd is off.
+        The log of the factor by which a mean, a count, a share or an sd is off.
     above
         Whether the data lie above the model.
     """
@@ -101,8 +101,9 @@ def _log_ratio(a: float, b: float) -> float:
     return abs(float(np.log(a / b))) if a * b > 0 else float(np.log(2))
 
 
-def _log_odds_ratio(a: float, b: float, total: float, few: float) -> float:
-    return _log_ratio((a + few) / (total - a + few), (b + few) / (total - b + few))
+def _size_of_zeros(a: float, b: float) -> float:
+    """Compare two shares of zeros. Rare positives are all of a total, and rare zeros little."""
+    return max(_log_ratio(1 - a + 1e-4, 1 - b + 1e-4), _log_ratio(a + 0.1, b + 0.1))
 
 
 def _number(value: float) -> str:
@@ -137,9 +138,9 @@ def find(
         values = f"{observed:.1%} of rows against {expected:.1%}"
         if expected > _MOSTLY_ZEROS:
             values = f"{1 - observed:.2%} of rows are positive against {1 - expected:.2%}"
-        size = _log_odds_ratio(observed, expected, 1, 1e-3)
+        size = _size_of_zeros(observed, expected)
     elif kind == "zeros":
-        size = _log_odds_ratio(observed, expected, rows, 1)
+        size = _size_of_zeros(observed / rows, expected / rows)
     elif kind == "zero_covariance":
         size = abs(observed - expected) * rows**2 / max(zeros * (rows - zeros), 1)
     elif statistic.is_bounded:
