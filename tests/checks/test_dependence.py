@@ -25,13 +25,14 @@ def wet(rain):
     return kept.assign(y=kept["precipitation"] > 0)
 
 
-@pytest.mark.parametrize("form", ["dates", "text", "days"])
+@pytest.mark.parametrize("form", ["dates", "text", "periods", "days"])
 def test_the_lag_correlation_by_hand_with_gaps_and_shuffled_rows(wet, form):
     days = wet.assign(r=wet["y"] - wet["y"].mean())
     before = days.assign(date=days["date"] + pd.Timedelta(days=1))
     pairs = days.merge(before, on=["location", "date"])
     dates = wet["date"]
     column = {"dates": dates, "text": dates.astype(str), "days": (dates - dates.min()).dt.days}
+    column["periods"] = dates.dt.to_period("D")
     fit = coin("y ~ month + location", wet.assign(date=column[form]), 200)
     check = fit.check(time="date" if form == "days" else None)
     expected = correlation(pairs["r_x"], pairs["r_y"])

@@ -70,17 +70,20 @@ def in_sequence(
     return periods.of_row, later[kept], earlier[kept]
 
 
-def _is_date_text(column: pd.Series) -> bool:
+def _as_dates(column: pd.Series) -> pd.Series:
+    """Return periods as dates, and ISO dates that were left as text, as read_csv leaves them."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
     first = column.dropna().iloc[:100]
-    return len(first) > 0 and all(isinstance(v, str) and re.fullmatch(_ISO_DATE, v) for v in first)
+    if len(first) and all(isinstance(v, str) and re.fullmatch(_ISO_DATE, v) for v in first):
+        return pd.to_datetime(column.astype(object), format="ISO8601", errors="coerce", utc=True)
+    return column
 
 
 def _numbers(frame: pd.DataFrame, argument: str, name: str, given: bool) -> np.ndarray:
     """Read a column of times or coordinates. One that the user didn't name may have holes."""
     require_columns(frame, [name], f"{argument}=")
-    column = frame[name]
-    if _is_date_text(column):
-        column = pd.to_datetime(column.astype(object), format="ISO8601", errors="coerce", utc=True)
+    column = _as_dates(frame[name])
     missing = is_missing(column)
     problem = f"{argument}= needs a value in every row, but {name!r} is missing or unreadable"
     refuse_rows(frame[name], missing & given, problem, "Fill them in, and fit again.")
@@ -133,7 +136,7 @@ def read_time(
     name = spec.design.roles.state_time if given is None else given
     if name is None:
         heads = ((k, column.dropna().iloc[:100]) for k, column in frame.items())
-        dates = [k for k, head in heads if kind_of(head) == "dates" or _is_date_text(head)]
+        dates = [k for k, head in heads if kind_of(_as_dates(head)) == "dates"]
         if len(dates) != 1 or not isinstance(dates[0], str) or not frame.columns.is_unique:
             return None
         name = dates[0]
