@@ -270,7 +270,7 @@ def test_loo_is_exact_whether_or_not_every_unit_is_smoothed(monkeypatch):
         monkeypatch.setattr(loo, "_MOST_SMOOTHED", most)
         found = exact.fit(600).loo(max_refits=0)
         assert_allclose(found.elpd_i, exact.loo(), atol=0.03, rtol=0.02)
-        unsmoothed.append(np.sum(found.pareto_k == 0))
+        unsmoothed.append(found.pareto_k.isnull().sum())
     assert unsmoothed[0] < unsmoothed[1]
 
 

@@ -12,7 +12,6 @@ from scipy import special, stats
 
 import zeromass as zm
 from tests.helpers import fit_at
-from zeromass.comparison.psis import bridged_score
 from zeromass.comparison.refits import Refitter, refit_scores
 from zeromass.comparison.units import Units
 
@@ -192,12 +191,20 @@ def test_a_bridge_to_a_refit_scores_an_outlier():
     assert scores[0] == pytest.approx(exact, abs=0.2)
 
 
-def test_a_bridge_scores_y_alone_when_the_fit_saw_more():
-    # theta is N(0, 1) without the unit. The fit saw y = 4 and n = 1, each N(theta, 1).
-    rng = np.random.default_rng(0)
-    thetas = rng.normal(0, 1, 40_000), rng.normal(5 / 3, 3**-0.5, 10_000)
-    logs = [np.cumsum(stats.norm.logpdf([[4], [1]], theta), axis=0) for theta in thetas]
-    assert bridged_score(*logs) == pytest.approx(stats.norm.logpdf(4, 0, 2**0.5), abs=0.03)
+@pytest.mark.parametrize("some", [False, True])
+def test_a_pareto_k_that_was_not_estimated_is_missing(frame, some):
+    fit = with_outlier(400)[0] if some else fit_at(zm.Model("y ~ 1", frame), 100, p=1.5)
+    loo = fit.loo()
+    missing = loo.pareto_k.isnull().to_numpy()
+    assert missing[-1]
+    assert missing.all() != some
+    if some:
+        theirs = az.loo(fit.to_arviz(), pointwise=True).pareto_k
+        assert_allclose(loo.pareto_k[~missing], theirs[~missing])
+    assert f"No Pareto k is given for {missing.sum()} of the {len(missing)} units" in repr(loo)
+    assert "nan" not in repr(loo)
+    assert list(az.compare({"a": loo, "b": loo})["diag_elpd"]) == ["", ""]
+    assert az.plot_khat(loo, visuals={"hlines": True}).viz["figure"].item().axes
 
 
 def test_crossed_effects_within_a_unit_are_not_passed_off_as_integrated(frame):
@@ -250,7 +257,7 @@ def test_what_compare_refuses(frame):
 
     def fit(data, **arguments):
         return fit_at(
-            zm.Model("y ~ 1", data, **arguments),
+            zm.Model("y ~ 1", data, **{"family": "tweedie"} | arguments),
             100,
             **({} if "family" in arguments else {"p": 1.5}),
         )

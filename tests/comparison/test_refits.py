@@ -13,7 +13,6 @@ from scipy import stats
 
 import zeromass as zm
 from tests.comparison.exact import with_repeats
-from tests.helpers import fit_at
 from zeromass import model as model_module
 from zeromass.checks import checking
 from zeromass.comparison import refits
@@ -242,25 +241,3 @@ def test_too_many_prior_values_or_folds_are_refused(fit):
         zm.Model("y ~ (1 | g)", data, family="poisson").prior_check(draws=100_000)
     with pytest.raises(zm.ModelError, match="k=1,000,000,000 is past the limit"):
         fit.kfold(10**9)
-
-
-@pytest.mark.parametrize(("level", "trusted"), [(1, True), (300, False)])
-def test_a_fold_whose_effects_must_be_simulated_says_if_that_failed(level, trusted):
-    rng, cell = np.random.default_rng(0), np.arange(8) % 4
-    data = {"y": np.full(8, level), "cell": cell, "g": np.arange(8) // 4}
-    fit = fit_at(
-        zm.Model("y ~ (0 + C(cell) || g)", data, family="poisson"),
-        4000,
-        mean_coef=np.log(level),
-        mean_g_sd=1.0,
-        mean_g_effect=rng.normal(size=(4000, 2, 4)),
-    )
-    scores, failed = refits._score(
-        fit._draws, Units.of(fit._spec, "g"), np.array([0]), refits._average
-    )
-    assert failed != trusted
-    if trusted:
-        exact = 4 * np.log(
-            stats.norm.expect(lambda z: stats.poisson.pmf(1, np.exp(z)), lb=-9, ub=9)
-        )
-        assert scores[0] == pytest.approx(exact, abs=0.05)

@@ -27,7 +27,7 @@ def test_the_empty_cell_is_refused_by_column_and_row():
 
 
 def test_the_error_marks_the_rows_of_every_formula():
-    data = DATA.assign(c=(i % 2) * (i % 3 < 2), t=1.0)
+    data = DATA.assign(y=i % 5 / 2, c=(i % 2) * (i % 3 < 2), t=1.0)
     zeros = zm.Inflated("~ C(a) * C(c)")
     model = zm.Model("y ~ C(a) * C(b)", data, zeros=zeros, exposure="t", missing="drop")
     new = {
@@ -46,7 +46,7 @@ def test_the_error_marks_the_rows_of_every_formula():
 )
 def test_aliased_predictors_are_still_refused(terms):
     with pytest.raises(zm.DataError, match="rank deficient"):
-        zm.Model(f"y ~ {terms}", DATA)
+        zm.Model(f"y ~ {terms}", DATA, family="poisson")
 
 
 GRID = pd.DataFrame(itertools.product("pqr", "stuv", [False, True]), columns=["a", "b", "c"])
@@ -60,7 +60,7 @@ def test_each_cell_seen_has_its_own_coefficients_and_no_other_is_predicted(terms
     # The first levels meet every other, so that the main effects can be told apart.
     margins = GRID.ne(GRID.iloc[0]).sum(axis=1) <= 1
     data = pd.concat([GRID[margins | np.array(present)]] * 5, ignore_index=True)
-    data = data.assign(x=np.random.default_rng(0).normal(size=len(data)), y=1.0)
+    data = data.assign(x=np.random.default_rng(0).normal(size=len(data)), y=1.5)
     spec = zm.Model(f"y ~ {terms}", data)._spec
     crossed = [column.name for column in spec.design.columns if column.name != "x"]
     seen = pd.MultiIndex.from_frame(data[crossed]).unique()

@@ -103,7 +103,7 @@ def test_labels_and_columns_are_those_of_formulaic(terms):
 
 def test_a_column_named_intercept_is_told_from_the_intercept():
     assert labels(model("Intercept", Intercept=x)) == ["Intercept", "`Intercept`"]
-    data = {"y": y, "Intercept": x}
+    data = {"y": y / 2, "Intercept": x}
     assert "phi" not in zm.Model("y ~ 1", data, dispersion="~ 0 + Intercept").priors.index
 
 
@@ -186,7 +186,7 @@ def test_raw_powers_are_the_model_that_they_are_written_out():
 def test_a_model_needs_something_to_estimate():
     with pytest.raises(zm.ModelError, match="Nothing is free"):
         model("0 + offset(x)")
-    assert list(zm.Model("y ~ 0 + offset(x)", {"x": x, "y": y}).priors.index) == ["phi", "p"]
+    assert list(zm.Model("y ~ 0 + offset(x)", {"x": x, "y": y / 2}).priors.index) == ["phi", "p"]
 
 
 @pytest.mark.parametrize("t", [1 + i, 0.3 + i / 3, 1 + i % 12])

@@ -1,30 +1,11 @@
-"""Diagnostics of a few effects, and results from a few draws, against those of all of them."""
+"""Results from a few draws, against those of all of them."""
 
-import arviz as az
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import zeromass as zm
 from zeromass.checks import checking
 from zeromass.prediction import events
-
-
-@settings(max_examples=20)
-@given(
-    st.integers(0, 22),
-    st.sampled_from([(0.0, 1.0), (0.7, 1.0), (0.0, 2.5), (0.0, 0.3)]),
-    st.sampled_from([slice(None), slice(250)]),
-)
-def test_the_few_effects_that_are_diagnosed_include_any_that_fails(state_fit, level, fault, draws):
-    idata = state_fit.idata.copy(deep=True)
-    effects = idata.posterior["mean_site_effect"]
-    effects.data[:] = np.random.default_rng(level).normal(size=effects.shape)
-    effects.data[1, draws, level] = fault[0] + fault[1] * effects.data[1, draws, level]
-    plain = max(float(values.max()) for values in az.rhat(idata).data_vars.values())
-    got = zm.Fit(state_fit.model, idata).diagnostics.r_hat
-    assert got == pytest.approx(plain, abs=1e-9 if plain > 1.015 else 0.005)
 
 
 @pytest.mark.parametrize("budget", [1, 644 * 1999, 644 * 2000])

@@ -14,6 +14,7 @@ from zeromass.checks.cells import cells_of
 from zeromass.design.dtypes import plain_column
 from zeromass.design.frames import is_missing, read_numbers
 from zeromass.errors import DataError, refuse_rows
+from zeromass.specification.identification import look_like_counts
 from zeromass.stats import tweedie
 
 if TYPE_CHECKING:
@@ -60,13 +61,6 @@ def _noise(zero_share: float, count: int, rng: np.random.Generator) -> np.ndarra
     return np.array([np.interp(_POWERS, _SIMULATED_POWERS, sd) for sd in np.transpose(sds)])
 
 
-def _look_like_counts(cells: dict[str, np.ndarray]) -> bool:
-    """Say whether the values are whole, and a step of 1 is coarse beside the positives."""
-    positives = np.concatenate([y[y > 0] for y in cells.values()])
-    whole = len(positives) >= _FEWEST_POSITIVES and np.all(positives % 1 == 0)
-    return bool(whole and np.mean(positives <= 2) > 0.1)
-
-
 class Screen:
     """What one Tweedie would imply for each cell of the data.
 
@@ -111,7 +105,7 @@ class Screen:
         table = pd.DataFrame(rows.values(), list(rows), names.split())
         self.table = table.astype({"reconcilable": "boolean"})
         self.implied = pd.concat(curves, names=["cell", "p"]) if curves else pd.DataFrame()
-        if _look_like_counts(cells):
+        if look_like_counts(np.concatenate(list(cells.values()))):
             self.verdict = (
                 "These look like counts, and the table is for amounts. For counts, fit "
                 'family="negative_binomial" and check its zeros. For rounded amounts, fit with '

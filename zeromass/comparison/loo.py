@@ -1,6 +1,5 @@
 """Leave-one-out and k-fold cross-validation of a fit."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from zeromass.comparison import psis
 from zeromass.comparison.leverage import high_leverage
 from zeromass.comparison.refits import Refitter
 from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, totals
-from zeromass.comparison.units import Units, observations, thin_to_budget
+from zeromass.comparison.units import Units, observations, thin_to_budget, written_out
 from zeromass.errors import ModelError, listing
 from zeromass.inference.posterior import Draws
 from zeromass.inference.settings import check_limited
@@ -36,10 +35,8 @@ def leave_one_out(
     plan, same = units.merged_plan(draws)
     first = np.unique(same, return_index=True)[1]
     thinned = thin_to_budget(draws, plan)
-    posterior, facts = idata["posterior"].to_dataset(), sampler_facts(idata)
-    # Resampling repeats draws in no order, which ArviZ's sample size can't see.
-    resampled = facts.get("importance_ess")
-    ess = resampled or psis.relative_efficiency(posterior) * len(draws)
+    posterior = idata["posterior"].to_dataset()
+    ess = psis.relative_efficiency(posterior) * len(draws)
     efficiency = ess / len(draws) if len(thinned) == len(draws) else min(1.0, ess / len(thinned))
     copies = np.bincount(same[units.reported]).astype(float)
 
@@ -55,7 +52,7 @@ def leave_one_out(
     elpd, in_sample, pareto_k = scores
     # Leverage means nothing where tight priors leave the draws no room to learn from a unit.
     distrusted |= high_leverage(spec, plan) & (in_sample - elpd > 1e-6)
-    doubted = np.flatnonzero(distrusted | ~(pareto_k <= good_k(len(thinned))))
+    doubted = np.flatnonzero(distrusted | (pareto_k > good_k(len(thinned))))
     seed, elpd[doubted] = posterior.attrs["seed"], np.nan
     if len(doubted) <= most_ratios:
         elpd[doubted] = refitter.by_evidence(spec, units, first[doubted], seed)
@@ -69,7 +66,7 @@ def leave_one_out(
             f"Use fit.kfold(leave_out={leave_out!r}), or raise max_refits to refit each of them."
         )
     elpd[left], sound = refitter.by_bridge(draws, units, first[left], seed)
-    pareto_k[doubted] = 0
+    pareto_k[doubted] = np.nan
     elpd, in_sample, pareto_k = scores[:, same[units.reported]]
     labels = units.labels[units.reported]
     return LeaveOneOut(
@@ -80,7 +77,7 @@ def leave_one_out(
         p_loo_i=by_unit(in_sample - elpd, labels),
         observations=observations(spec, leave_out),
         refitted=units.labels[np.isin(same, doubted)].tolist(),
-        mcse=psis.monte_carlo_error(influence) / np.sqrt(efficiency if resampled else 1),
+        mcse=psis.monte_carlo_error(influence),
         n_available=len(draws),
     )
 
@@ -90,9 +87,8 @@ def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Ref
     check_limited("k", k, _MOST_FOLDS, least=2)
     spec, leave_out = draws.spec, draws.spec.own_group if leave_out is None else leave_out
     if leave_out is None and spec.rows.repeats.max() > 1:  # Copies of a row go to separate folds.
-        copies = spec.rows.take(spec.copies())
-        spec = replace(spec, rows=replace(copies, repeats=np.ones(len(copies))))
-        draws = replace(draws, spec=spec)
+        draws = written_out(draws)
+        spec = draws.spec
     units = Units.of(spec, leave_out)
     shuffled = np.random.default_rng(seed).permutation(pd.unique(units.of_row))
     folds = [np.sort(fold) for fold in np.array_split(shuffled, min(k, len(shuffled)))]

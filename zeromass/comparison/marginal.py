@@ -5,11 +5,12 @@ unit in one group. Two things pass upward: each group's log-likelihood, and by h
 falls without each piece. A state is summed out of both, and effects are integrated out.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from zeromass.comparison.quadrature import Quadrature
+from zeromass.comparison.quadrature import Integrand, Quadrature
 from zeromass.design.periods import Periods
 from zeromass.design.rows import Rows, blocks, number_distinct, summing
 from zeromass.inference.posterior import Draws
@@ -67,6 +68,7 @@ class Marginal:
         order = np.argsort(-rows.y, kind="stable")
         self._rows, self._unit, self._removed = rows.take(order), unit[order], removed[order]
         self._levels, self._sums, top = list(codes), list[_Sums](), None
+        self._rng: np.random.Generator | None = None
         self._over_time: tuple[_Sums, Omissions] | None = None
         for level, own in codes.items():
             # A state's sums are by period. Those by group follow, if any group has several.
@@ -85,24 +87,43 @@ class Marginal:
         """Return the log probability of each unit given the other rows, by (draw, unit).
 
         ``of`` is as in ``Draws.log_likelihood``. With ``instead="survival"``, the result is
-        less the log probability that the unit's rows are above their values.
+        less the log probability that the unit's rows are above their values, and with
+        ``"capable"`` less that of their group's being capable.
         """
-        self._of, self._instead = of, instead
-        integrated = [level.group for level in self._levels if not level.is_state]
-        terms = draws.spec.group_effects
-        chunks = list(blocks(len(draws), len(self._rows), _CHUNK_VALUES))
         result = np.empty((len(draws), self._to_units.shape[1]))
-        # A few draws go ahead to find the modes, from which all others then start.
-        for chunk in [slice(_PILOT_DRAWS), *chunks] if integrated else chunks:
-            self._draws = draws.take(chunk)
-            values = self._draws.values
-            self._loadings = {k: terms[k].loadings(values, self._rows) for k in integrated}
-            inputs = self._draws.inputs(self._rows, without=integrated)
+        for chunk, inputs in self._chunks(draws, of, instead):
             if self._row_of_unit is None:
                 result[chunk] = self._evaluate(len(self._sums), inputs)[1] @ self._to_units
             else:
                 np.take(self._of_rows(inputs)[1], self._row_of_unit, 1, result[chunk], "clip")
         return result
+
+    def replicates(self, draws: Draws, rng: np.random.Generator) -> np.ndarray:
+        """Return a new y for each (draw, unit), given the other rows. Each unit must be one row."""
+        has_state = any(level.is_state for level in self._levels)
+        values, order = np.empty((len(draws), len(self._rows))), np.argsort(self._unit)
+        shares, self._rng = np.empty(values.shape), rng
+        for chunk, inputs in self._chunks(draws, "joint", "capable"):
+            shares[chunk] = self._evaluate(len(self._sums), inputs)[1] @ self._to_units
+            y = draws.spec.likelihood.by_row.draw(rng, dict(self._chosen), draws.compiled)
+            values[chunk] = y[:, order]
+        self._rng = None
+        if has_state:
+            values *= rng.random(values.shape) < np.exp(self.scores(draws, "joint") - shares)
+        return values
+
+    def _chunks(self, draws: Draws, of: str, instead: str | None) -> Iterator[tuple[slice, Inputs]]:
+        """Set up each chunk of draws in turn, and yield its inputs less the integrated effects."""
+        self._of, self._instead = of, instead
+        integrated = [level.group for level in self._levels if not level.is_state]
+        terms = draws.spec.group_effects
+        chunks = list(blocks(len(draws), len(self._rows), _CHUNK_VALUES))
+        # A few draws go ahead to find the modes, from which all others then start.
+        for chunk in [slice(_PILOT_DRAWS), *chunks] if integrated else chunks:
+            self._draws = draws.take(chunk)
+            values = self._draws.values
+            self._loadings = {k: terms[k].loadings(values, self._rows) for k in integrated}
+            yield chunk, self._draws.inputs(self._rows, without=integrated)
 
     @property
     def errors(self) -> np.ndarray:
@@ -118,13 +139,14 @@ class Marginal:
     def _of_rows(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Return the log-likelihood of one copy of each row, and its share of a score."""
         values = np.fmax(self._draws.log_likelihood(inputs, self._of), _FLOOR)
-        if not self._instead:
+        if self._instead in (None, "capable"):
             return values, values
         return values, values - np.fmax(self._draws.log_likelihood(inputs, self._instead), _FLOOR)
 
     def _evaluate(self, depth: int, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Return each group's log-likelihood, and each piece's share of it."""
         if depth == 0:
+            self._chosen = inputs
             values, share = self._of_rows(inputs)
             return values * self._rows.repeats, share * self._removed
         level, sums = self._levels[depth - 1], self._sums[depth - 1]
@@ -138,7 +160,7 @@ class Marginal:
         owner = np.append(np.arange(count), sums.owner)
         if level.is_state:
             positive, spec = self._rows.y > 0, self._draws.spec
-            # A row above its value is positive.
+            # A row above its value is positive, and so shows that its group is capable.
             left = sums.rest(positive * self._rows.repeats, positive * self._removed)
             left = np.append(np.bincount(sums.group, positive), left + (self._instead is not None))
             rows = {"if_capable": both(inputs), "all_zero": (left == 0)[None]}
@@ -165,5 +187,26 @@ class Marginal:
 
             size = len(next(iter(loadings.values())))
             sums.quadrature = sums.quadrature or Quadrature(size, owner)
-            result = np.where(emptied, 0, sums.quadrature.log_integral(moved, len(self._draws)))
+            if self._rng is None:
+                result = sums.quadrature.log_integral(moved, len(self._draws))
+            else:
+                result = self._draw_effects(sums, moved, size, inputs)
+            result = np.where(emptied, 0, result)
         return result[:, :count], result[:, sums.owner] - result[:, count:]
+
+    def _draw_effects(self, sums: _Sums, moved: Integrand, size: int, inputs: Inputs) -> np.ndarray:
+        """Integrate, and leave in ``_chosen`` each row's inputs at effects drawn given the rest."""
+        rng, kept, count = self._rng, dict(inputs), len(self._draws)
+        assert rng is not None
+        assert sums.quadrature is not None
+        parts = {name for loadings in self._loadings.values() for name in loadings}
+
+        def choose(chance: np.ndarray) -> None:
+            own = np.take(chance, len(sums.group_row) + sums.piece, axis=1)
+            taken = rng.random(own.shape) < own
+            kept.update({name: np.where(taken, self._chosen[name], kept[name]) for name in parts})
+
+        shift = rng.uniform(-0.5, 0.5, (size, count, 1))
+        result = sums.quadrature.log_integral(moved, count, shift, choose)
+        self._chosen = kept
+        return result

@@ -149,6 +149,30 @@ class Plan:
 
         return self.over_blocks(score, len(draws), label)
 
+    def replicates(self, draws: Draws, seed: int) -> np.ndarray:
+        """Return a new y for each (draw, unit), from the distribution that scores the unit.
+
+        Each unit must be one row, with no repeats.
+        """
+        draws, values = draws.sized_for(self.evaluations), np.empty((len(draws), self.n_units))
+
+        def simulate(units: np.ndarray, marginal: Marginal) -> tuple[np.ndarray, np.ndarray]:
+            return units, marginal.replicates(draws, np.random.default_rng([seed, 4, units[0]]))
+
+        for units, found in self.over_blocks(simulate, len(draws)):
+            values[:, units] = found
+        return values
+
+    def independent(self) -> "Plan | None":
+        """Return a plan whose scores add up to the log-likelihood, or None if this one's do."""
+        if not self.levels:
+            return None
+        unit = pd.factorize(self._linked)[0]
+        if unit.max() + 1 == self.n_units and np.array_equal(self.removed, self.rows.repeats):
+            return None
+        none = np.zeros(unit.max() + 1, bool)
+        return replace(self, unit=unit, removed=self.rows.repeats, not_integrated=none)
+
     def alone(self, units: np.ndarray) -> "Plan":
         """Return a plan that scores each of these units given none of the others.
 

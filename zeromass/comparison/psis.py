@@ -1,10 +1,8 @@
-"""Held-out scores from draws: by ArviZ's Pareto smoothing, or by a bridge to a refit."""
+"""Held-out scores from draws, by ArviZ's Pareto smoothing."""
 
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
-from scipy.optimize import brentq
-from scipy.special import log_expit, logsumexp
 
 from zeromass.distributions.kernel.compiler import Floats, cached
 from zeromass.distributions.kernel.elementary import accumulate, exp
@@ -83,36 +81,22 @@ def psis_loo(
     """Return each unit's elpd, in-sample score and Pareto k, and each draw's influence on the sum.
 
     It takes log probabilities by (draw, unit): of what is scored, and of all that the fit saw.
-    With ``skip_even``, weights that can't mislead are left as they are.
+    With ``skip_even``, weights that can't mislead are left as they are. A k that was not
+    estimated, or that means nothing for such weights, is NaN.
     """
     low, high = _ranges(fitted)
     peak = high if fitted is scored else _ranges(scored)[1]
     # A unit that the posterior has no say in has no tail to fit.
-    uneven, pareto_k = high - low > (_EVEN_WEIGHTS if skip_even else 1e-9), np.zeros(len(low))
+    uneven = high - low > (_EVEN_WEIGHTS if skip_even else 1e-9)
+    pareto_k = np.full(len(low), np.nan)
     if uneven.any():
         log_weights, pareto_k[uneven] = array_stats.psislw(fitted[:, uneven].T.copy(), efficiency)
         fitted = fitted.copy()
         fitted[:, uneven] = -log_weights.T
-        pareto_k[(high - low < _EVEN_WEIGHTS) & ~(pareto_k <= 0.5)] = 0.0
+        pareto_k[uneven & np.isnan(pareto_k)] = np.inf
+        pareto_k[(high - low < _EVEN_WEIGHTS) & (pareto_k > 0.5)] = np.nan
         low[uneven] = -log_weights.max(axis=1)
-    copies = copies * (pareto_k <= good_k(len(scored)))  # The others are not estimated this way.
+    copies = copies * ~(pareto_k > good_k(len(scored)))  # The others are not estimated this way.
     (weights, weighted, plain), by_draw = _weigh(scored, peak, fitted, low, copies)
     elpd = peak + np.log(np.maximum(weighted, 1e-300) / weights)
     return np.array([elpd, peak + np.log(plain), pareto_k]), by_draw
-
-
-def bridged_score(without: Floats, including: Floats) -> float:
-    """Return one unit's held-out score, from draws of the posteriors without and including it.
-
-    Each array has two rows of log probabilities by draw: of what is scored, and of all that the
-    fit saw of the unit. An outlier's probability comes from parameters that the refit's draws
-    never reach, so both sets are pooled, by bridge sampling.
-    """
-    scored, fitted = np.hstack([without, including])
-
-    def imbalance(level: float) -> float:
-        forward, backward = log_expit(without[1] - level), log_expit(level - including[1])
-        return logsumexp(forward) - logsumexp(backward)
-
-    level = brentq(imbalance, fitted.min() - 50, fitted.max() + 50, maxiter=500)
-    return float(logsumexp(scored + log_expit(level - fitted)) - np.log(without.shape[1]))

@@ -6,12 +6,15 @@ that few nodes also cover a much wider integrand: the group's likelihood without
 
 from collections.abc import Callable, Iterator
 from itertools import combinations, product
+from typing import Any
 
 import numpy as np
 
 # Takes effects by (dimension, draw, group). Returns log-likelihoods by (draw, column), where the
 # first columns are the groups' own.
 type Integrand = Callable[[np.ndarray], np.ndarray]
+# Takes the chance, by (draw, column), that the node just evaluated replaces the one chosen so far.
+type Chooser = Callable[[np.ndarray], None]
 
 _STEPS = (1.0, 0.5, 0.25)
 _STRETCH = 3.0
@@ -45,8 +48,14 @@ class Quadrature:
         self._steps = list(_STEPS)
         self.error = np.zeros(len(group_of_column))
 
-    def log_integral(self, integrand: Integrand, n_draws: int) -> np.ndarray:
-        """Return log E[exp(integrand)] by (draw, column)."""
+    def log_integral(
+        self, integrand: Integrand, n_draws: int, shift: Any = 0.0, choose: Chooser | None = None
+    ) -> np.ndarray:
+        """Return log E[exp(integrand)] by (draw, column).
+
+        ``shift`` moves the grid, in steps, by (dimension, draw, 1). If it is uniform over one
+        step, the node that ``choose`` ends with is a draw from the normalised integrand.
+        """
 
         def with_prior(effects: np.ndarray) -> np.ndarray:
             return integrand(effects) - 0.5 * np.take((effects**2).sum(axis=0), self._owner, axis=1)
@@ -54,7 +63,7 @@ class Quadrature:
         mode, axes = self._adapt(with_prior, n_draws)
         self._mode, self._axes = (found.mean(axis=-2, keepdims=True) for found in (mode, axes))
         while True:
-            fine, coarse, beyond = self._sweep(with_prior, mode, axes, self._steps[0])
+            fine, coarse, beyond = self._sweep(with_prior, mode, axes, shift, choose)
             error = np.abs(fine - coarse).mean(axis=0)
             if error.max() < _AGREEMENT or len(self._steps) == 1:
                 break
@@ -98,22 +107,36 @@ class Quadrature:
         return mode, axes
 
     def _sweep(
-        self, function: Integrand, mode: np.ndarray, axes: np.ndarray, step: float
+        self,
+        function: Integrand,
+        mode: np.ndarray,
+        axes: np.ndarray,
+        shift: Any,
+        choose: Chooser | None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the log sums over the grid and over every second node, in growing shells.
 
         Also say which columns overflowed or outlasted the grid, as both sums would then agree.
         """
-        reference = function(mode)
+        step = self._steps[0]
+
+        def at(node: np.ndarray) -> np.ndarray:
+            t = (node[:, None, None] + shift) * step / _STRETCH
+            effects = mode + _apply(axes, _STRETCH * np.sinh(t))
+            return function(effects) + np.log(np.cosh(t)).sum(axis=0)
+
+        reference = at(np.zeros(len(mode)))
         fine, coarse = np.ones(reference.shape), np.ones(reference.shape)
+        if choose:
+            choose(fine)
         for radius in range(1, int(16 / step)):
             shell = np.zeros(reference.shape)
             for node in _shell(radius, len(mode)):
-                t = node * step / _STRETCH
-                effects = mode + np.einsum("ab...,b->a...", axes, _STRETCH * np.sinh(t))
-                term = function(effects) - reference + np.log(np.cosh(t)).sum()
+                term = at(node) - reference
                 term = np.exp(np.minimum(term, _LARGEST_LOG, out=term), out=term)
                 shell += term
+                if choose:
+                    choose(term / (fine + shell))
                 if not np.any(node % 2):
                     coarse += term
             fine += shell

@@ -1,7 +1,7 @@
 """Score held-out units by fitting without them, here or on an executor."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from zeromass.comparison.psis import bridged_score, log_mean_exp
+from zeromass.comparison.psis import log_mean_exp
+from zeromass.comparison.tempering import MOST_ERROR, Tempering, bridge
 from zeromass.comparison.transport import Transport
 from zeromass.comparison.units import Units, thin_to_budget
-from zeromass.errors import FitWarning, ModelError
+from zeromass.errors import FitWarning, ModelError, listing
 from zeromass.inference.laplace import log_evidence
 from zeromass.inference.posterior import Draws
 from zeromass.inference.sampling import sample
@@ -26,11 +27,8 @@ from zeromass.specification.specification import Specification
 _LAPLACE_FROM = 5000
 # However few the fit kept: with under these, a refit that mixes slowly is not run longer.
 _FEWEST_DRAWS = 2000
-# An average over simulated effects that fewer draws than this make up can be far too low.
-_FEWEST_EFFECTIVE = 10
-
-# Takes units' log probabilities by (draw, unit), of y and of all that was fitted.
-type _Reduction = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# The units of one fold that may get posteriors of their own.
+_MOST_OUTLIERS = 20
 
 
 @dataclass(frozen=True)
@@ -56,12 +54,12 @@ class Refitter:
         return cls(executor, facts.get("method", "nuts"), progress, settings)
 
     def _map(
-        self, task: Any, spec: Specification, units: Units, folds: list[Any], seed: int
+        self, task: Any, spec: Specification, units: Units, folds: list[Any], seed: int, *more: Any
     ) -> list[Any]:
         seeds = np.random.default_rng([seed, 3]).integers(2**31, size=len(folds)).tolist()
         # Workers get the model's arrays, and none of the frame's other columns.
         task = partial(task, replace(spec, frame=pd.DataFrame()), units)
-        tasks: list[Any] = [partial(task, *own) for own in zip(folds, seeds, strict=True)]
+        tasks: list[Any] = [partial(task, *own) for own in zip(folds, seeds, *more, strict=True)]
         return on_executor(self.executor, tasks, "Refitting" * self.progress)
 
     def by_evidence(
@@ -89,45 +87,30 @@ class Refitter:
 
     def by_bridge(
         self, draws: Draws, units: Units, held: np.ndarray, seed: int
-    ) -> tuple[list[float], bool]:
+    ) -> tuple[np.ndarray, bool]:
         """Return the scores of single units, and whether every refit can be trusted."""
         folds = list(held[:, None])
-        without, sound = self._refits(draws.spec, units, folds, seed, _by_draw)
-        including = (_score(draws, units, fold, _by_draw)[0] for fold in folds)
-        pairs = zip(without, including, strict=True)
-        return [bridged_score(a[..., 0], b[..., 0]) for a, b in pairs], sound
+        # A fit that saw further outcomes of the unit is not the bridge's other end.
+        usable = not draws.spec.design.roles.observed
+        ends = [_by_draw(draws, units, fold)[0] if usable else None for fold in folds]
+        return self.by_fold(draws.spec, units, folds, seed, ends)
 
     def by_fold(
-        self, spec: Specification, units: Units, folds: list[np.ndarray], seed: int
+        self, spec: Specification, units: Units, folds: list[np.ndarray], seed: int, *more: Any
     ) -> tuple[np.ndarray, bool]:
         """Return the scores of the folds' units in turn, and whether every refit can be trusted."""
-        scores, sound = self._refits(spec, units, folds, seed, _average)
-        return np.concatenate(scores), sound
-
-    def _refits(
-        self, spec: Specification, units: Units, folds: list[Any], seed: int, reduce: _Reduction
-    ) -> tuple[list[np.ndarray], bool]:
         method = "laplace" if spec.rows.repeats.sum() >= _LAPLACE_FROM else self.method
         draws = max(self.settings.draws, -(-_FEWEST_DRAWS // self.settings.chains))
-        settings = replace(self.settings, method=method, draws=draws)
-        task = partial(refit_scores, settings=settings, reduce=reduce)
-        results = self._map(task, spec, units, folds, seed)
+        task = partial(refit_scores, settings=replace(self.settings, method=method, draws=draws))
+        results = self._map(task, spec, units, folds, seed, *more)
         if trouble := [problem for _, problem in results if problem]:
             message = f"The scores of {len(trouble)} of {len(folds)} refits are doubtful."
-            warnings.warn(f"{message} {trouble[0]}", FitWarning, stacklevel=5)
-        return [scores for scores, _ in results], not trouble
-
-
-def _average(of_y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    return log_mean_exp(of_y)
-
-
-def _by_draw(of_y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    return np.stack([of_y, fitted])
+            warnings.warn(f"{message} {trouble[0]}", FitWarning, stacklevel=4 + len(more))
+        return np.concatenate([[], *(scores for scores, _ in results)]), not trouble
 
 
 def _without(spec: Specification, units: Units, held: np.ndarray) -> Specification:
-    repeats = spec.rows.repeats - units.removed * np.isin(units.of_row, held)
+    repeats = units.remaining(spec.rows, held)
     return replace(spec, rows=replace(spec.rows, repeats=repeats).take(repeats > 0))
 
 
@@ -141,25 +124,24 @@ def _transported(
     return transport.log_evidence_ratio(_without(spec, units, held))
 
 
-def _score(
-    draws: Draws, units: Units, held: np.ndarray, reduce: _Reduction
+def _by_draw(
+    draws: Draws, units: Units, held: np.ndarray, reduce: Any = np.asarray
 ) -> tuple[np.ndarray, bool]:
-    """Return each unit's result, on the last axis, and whether an integral failed."""
-    whole = units.plan(draws, refitted=True)
-    plan = whole.alone(held)
-    draws = thin_to_budget(draws, plan)
-    scored = plan.scores(draws, lambda _, of_y, fitted: (reduce(of_y, fitted), _effective(of_y)))
-    pieces = [(numbers, *found, failed) for numbers, found, failed in scored]
-    columns = (np.concatenate(column, axis=-1) for column in zip(*pieces, strict=True))
-    numbers, results, effective, failed = columns
+    """Return the units' log probabilities by (draw, unit), and whether an integral failed.
+
+    ``reduce`` is applied to each block of them, and must keep the units on the last axis.
+    """
+    plan = units.plan(draws, refitted=True).alone(held)
+    scored = plan.scores(thin_to_budget(draws, plan), lambda _, of_y, fitted: reduce(of_y))
+    numbers, results, failed = (np.concatenate(own, -1) for own in zip(*scored, strict=True))
     own = np.argsort(numbers)[: len(held)]
-    simulated = whole.not_integrated[held] & (effective[own] < _FEWEST_EFFECTIVE)
-    return results[..., own], bool(np.any(failed[own] | simulated))
+    return results[..., own], bool(failed[own].any())
 
 
-def _effective(of_y: np.ndarray) -> np.ndarray:
-    """Return the effective number of draws in each unit's mean probability."""
-    return 1 / np.square(softmax(of_y, axis=0)).sum(axis=0)
+def _average(of_y: np.ndarray) -> np.ndarray:
+    """Return the log of each unit's mean probability, and its error for independent draws."""
+    variance = np.square(softmax(of_y, axis=0) - 1 / len(of_y)).sum(axis=0)
+    return np.array([log_mean_exp(of_y), np.sqrt(variance)])
 
 
 def refit_scores(
@@ -167,17 +149,47 @@ def refit_scores(
     units: Units,
     held: np.ndarray,
     seed: int,
+    including: np.ndarray | None = None,
     settings: SamplerSettings = DEFAULTS,
-    reduce: _Reduction = _average,
 ) -> tuple[np.ndarray, str]:
     """Fit without some units. Return their scores, and any reason to distrust those.
 
     The design and the priors stay as they were, so a level with no rows left has its prior.
+    ``including`` is ``_by_draw`` of a single unit under the posterior that has seen it.
     """
-    training = _without(spec, units, held)
-    groups, diagnostics = sample(training, replace(settings, seed=seed))
-    if not groups["posterior"].attrs["complete"] or groups["sample_stats"].attrs.get("interrupted"):
-        raise KeyboardInterrupt  # The sampler keeps what it has, which suits only a user's own fit.
-    scores, failed = _score(Draws.of(spec, groups["posterior"]), units, held, reduce)
-    integral = "An integral over a held-out group's effects did not converge." * failed
-    return scores, (*diagnostics.problems, integral)[0]
+    training, problems = _without(spec, units, held), list[str]()
+    rng = np.random.default_rng(seed)
+
+    def fit(model: Specification) -> Draws:
+        groups, diagnostics = sample(model, replace(settings, seed=int(rng.integers(2**31))))
+        posterior = groups["posterior"]
+        if not posterior.attrs["complete"] or groups["sample_stats"].attrs.get("interrupted"):
+            raise KeyboardInterrupt  # The sampler keeps what it has, which suits only a user's fit.
+        problems.extend(diagnostics.problems)
+        return Draws.of(spec, posterior)
+
+    def bridged(of_y: np.ndarray) -> np.ndarray:
+        assert including is not None
+        return np.transpose([bridge(own, including[:, 0]) for own in of_y.T])
+
+    draws = fit(training)
+    reduce = _average if including is None else bridged
+    (scores, errors), failed = _by_draw(draws, units, held, reduce)
+    problems += ["An integral over a held-out group's effects did not converge."] * failed
+    # An estimate that rests on a few draws is usually too low, and may be so by any amount.
+    outliers = np.argsort(-errors)[: np.sum(errors > MOST_ERROR)]
+    evidence = log_evidence(training, seed) if len(outliers) else None
+    for at in outliers[:_MOST_OUTLIERS]:
+        path = Tempering(spec, units, held, held[at])
+        if evidence is not None and (more := log_evidence(path.at(1.0), seed + 1)) is not None:
+            scores[at] = more - evidence
+        else:
+            scores[at], sound = path.score(draws, fit)
+            message = f"No path of posteriors reached {listing(units.labels[held[[at]]])}."
+            problems += [message] * (not sound)
+    if len(outliers) > _MOST_OUTLIERS:
+        problems.append(
+            f"The averages of {len(outliers):,} units of one fold rest on few draws, and only the "
+            f"worst {_MOST_OUTLIERS} were scored another way. Use a larger k, or more draws."
+        )
+    return scores, (*problems, "")[0]

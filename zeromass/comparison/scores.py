@@ -1,5 +1,6 @@
 """Pointwise scores as ArviZ's result objects, and what makes two sets comparable."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,6 +72,8 @@ class LeaveOneOut(ELPDDataLOO):
 
     Attributes
     ----------
+    pareto_k
+        NaN for a unit that was refitted, or whose weights are too even to have a tail.
     refitted
         The units whose scores come from refits.
     mcse
@@ -85,11 +88,18 @@ class LeaveOneOut(ELPDDataLOO):
     n_available: int
 
     def __str__(self) -> str:
-        text = super().__str__()
-        if self.refitted:
+        missing = int(self.pareto_k.isnull().sum())
+        # ArviZ's table gives shares of the known values, so it needs some.
+        shown: Any = copy(self)
+        shown.pareto_k = self.pareto_k if missing < self.n_data_points else None
+        text = ELPDDataLOO.__str__(shown).rstrip("\n") + "\n"
+        if missing:
             text += (
-                f"Refitted without each of {listing(self.refitted)}, so their k is given as 0.\n"
+                f"No Pareto k is given for {missing:,} of the {self.n_data_points:,} units, whose "
+                "weights are too even to mislead or were not used.\n"
             )
+        if self.refitted:
+            text += f"Refitted without each of {listing(self.refitted)}.\n"
         if self.n_samples < self.n_available:
             text += (
                 f"Used {self.n_samples:,} of the {self.n_available:,} draws, which gives elpd a "

@@ -46,6 +46,10 @@ class Units:
             raise ModelError(f"leave_out={leave_out!r} has one level, which would leave no data.")
         return cls(labels, codes, spec.rows.repeats, np.arange(len(labels)), are_groups=True)
 
+    def remaining(self, rows: Rows, held: np.ndarray) -> np.ndarray:
+        """Return the repeats that the rows have left without some units."""
+        return rows.repeats - self.removed * np.isin(self.of_row, held)
+
     def plan(self, draws: Draws, refitted: bool = False) -> Plan:
         """Return the plan that scores them."""
         return Plan.make(draws.spec, draws.spec.rows, self.of_row, self.removed, refitted)
@@ -61,6 +65,13 @@ class Units:
             return plan, np.arange(len(self.labels))
         rows, same, _ = merge_equal(draws.spec.rows)
         return Plan.make(draws.spec, rows, np.arange(len(rows)), np.ones(len(rows)), refitted), same
+
+
+def written_out(draws: Draws) -> Draws:
+    """Return the draws with a model in which each copy of a row is a row of its own."""
+    copies = draws.spec.rows.take(draws.spec.copies())
+    rows = replace(copies, repeats=np.ones(len(copies)))
+    return replace(draws, spec=replace(draws.spec, rows=rows))
 
 
 def merge_equal(

@@ -3,14 +3,13 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-import arviz_stats as azs
 import numpy as np
 import xarray as xr
-from scipy.special import expit
+from scipy.special import chdtri, expit
 
 from zeromass.errors import FitWarning, PriorWarning, in_words, listing
+from zeromass.inference.convergence import convergence
 from zeromass.inference.summary import SAMPLE_DIMS
 from zeromass.priors.distributions import WIDTH
 from zeromass.specification.specification import Specification
@@ -18,7 +17,8 @@ from zeromass.zeros import Hurdle
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400
-_EFFECTS_CHECKED = 3
+# The chance that sound chains put one effect past those limits, which a whole set is held to.
+_FALSE_ALARM = 0.01
 _LITTLE_NARROWED = 0.4
 
 
@@ -29,8 +29,10 @@ class Diagnostics:
     Attributes
     ----------
     r_hat, ess_bulk, ess_tail, divergences
-        The largest R-hat, the smallest effective sample sizes, and the divergent draws. A
-        Laplace fit has no chains: its R-hat is NaN, and both sizes are those of its weights.
+        The largest R-hat and the smallest effective sample sizes, of all parameters and all
+        effects, and the number of divergent draws.
+    maxdepth_hits
+        The number of draws whose trajectory was stopped by the maximum tree depth.
     pareto_k
         The tail shape of a Laplace fit's importance weights, or None if NUTS was used.
     problems
@@ -45,6 +47,7 @@ class Diagnostics:
     ess_bulk: float
     ess_tail: float
     divergences: int
+    maxdepth_hits: int
     problems: tuple[str, ...]
     undetermined: tuple[str, ...]
     notes: tuple[str, ...]
@@ -64,7 +67,8 @@ class Diagnostics:
         if self.pareto_k is not None:
             figures = (
                 f"Laplace's approximation, corrected by importance sampling, with Pareto k "
-                f"{self.pareto_k:.2f} and ESS {self.ess_bulk:,.0f}."
+                f"{self.pareto_k:.2f}, bulk ESS {self.ess_bulk:,.0f} and tail ESS "
+                f"{self.ess_tail:,.0f}."
             )
         head = "Sampling looks sound:" if self.ok else "Don't trust this fit yet:"
         lines = self.problems + self.undetermined + self.notes
@@ -85,89 +89,111 @@ def _label(name: str, entry: xr.DataArray) -> str:
     return f"{name}[{labels}]" if labels else name
 
 
-def _worst(statistic: xr.Dataset, sign: int) -> tuple[float, str]:
-    """Return the largest value times ``sign`` (NaN first), and its parameter's name."""
-    candidates = []
-    for name, values in statistic.items():
-        badness = np.nan_to_num(sign * values.to_numpy(), nan=np.inf)
-        at = values[np.unravel_index(badness.argmax(), values.shape)]
-        candidates.append((badness.max(), float(at), _label(str(name), at)))
-    return max(candidates, key=lambda candidate: candidate[0])[1:]
+@dataclass(frozen=True)
+class _Mixing:
+    """Each parameter's statistics, and the limits that it is held to."""
 
+    posterior: xr.Dataset
+    r_hat: np.ndarray
+    bulk: np.ndarray
+    tail: np.ndarray
+    allowance: np.ndarray
 
-def _screened(posterior: xr.Dataset) -> xr.Dataset:
-    """Keep, of each set of group effects, those whose chains agree least.
+    @classmethod
+    def of(cls, posterior: xr.Dataset) -> "_Mixing":
+        arrays = [v.to_numpy().reshape(*v.shape[:2], -1) for v in posterior.values()]
+        r_hat, bulk, tail = np.hstack([convergence(values) for values in arrays])
+        named = [str(name).endswith("_effect") for name in posterior]
+        is_effect = np.repeat(named, [values.shape[2] for values in arrays])
+        # By chance alone, the variance between the half chains is a multiple of a chi-squared.
+        # The worst of many effects is allowed what it exceeds as rarely as one exceeds the limits.
+        freedom, count = 2 * posterior.sizes["chain"] - 1, max(1, is_effect.sum())
+        worst = chdtri(freedom, _FALSE_ALARM / count) / chdtri(freedom, _FALSE_ALARM)
+        return cls(posterior, r_hat, bulk, tail, np.where(is_effect, worst, 1))
 
-    ArviZ's statistics take milliseconds for each parameter, and there may be thousands.
-    """
-    kept = {}
-    for name, variable in posterior.items():
-        chains, draws = variable.shape[:2]
-        if not str(name).endswith("_effect") or draws < 8:
-            kept[name] = variable
-            continue
-        values = variable.to_numpy()[:, : draws - draws % 4].reshape(4 * chains, draws // 4, -1)
-        means = values.mean(axis=1)
-        squares = np.einsum("abc,abc->ac", values, values) / (draws // 4)
-        variances = squares - means**2
-        # Stretches of the chains can disagree about an effect's centre, or about its spread.
-        drifts = means.var(axis=0), np.sqrt(np.abs(variances)).var(axis=0)
-        worst = (np.argsort(drift / variances.mean(axis=0))[-_EFFECTS_CHECKED:] for drift in drifts)
-        for flat in np.union1d(*worst):
-            one = variable[(..., *np.unravel_index(flat, variable.shape[2:]))]
-            labels = ", ".join(str(one[dim].item()) for dim in variable.dims[2:])
-            kept[f"{name}[{labels}]"] = one.reset_coords(drop=True)
-    return xr.Dataset(kept)
+    def _name(self, number: int) -> str:
+        sizes = np.array([variable[0, 0].size for variable in self.posterior.values()])
+        which = np.searchsorted(sizes.cumsum(), number, side="right")
+        name = list(self.posterior)[which]
+        entries = self.posterior[name].isel(chain=0, draw=0, drop=True)
+        at = np.unravel_index(number - sizes[:which].sum(), entries.shape)
+        return _label(str(name), entries[at])
+
+    def disagreement(self) -> Iterator[str]:
+        """Yield a sentence if an R-hat is too high."""
+        most = 1 + (MOST_RHAT - 1) * self.allowance
+        if not np.all(self.r_hat <= most):
+            at = int(np.where(self.r_hat <= most, 0, self.r_hat).argmax())
+            yield (
+                f"The chains disagree about {self._name(at)} (R-hat {self.r_hat[at]:.3f}, above "
+                f"{most[at]:.4g}), so the estimates would change from run to run. Use more draws; "
+                "if that doesn't help, the data may not determine it, so simplify the model or "
+                "set a tighter prior."
+            )
+
+    def scarcity(self) -> Iterator[str]:
+        """Yield a sentence if an effective sample size is too low."""
+        ess, least = np.minimum(self.bulk, self.tail), LEAST_ESS / self.allowance
+        if not np.all(ess >= least):
+            at = int(np.where(ess >= least, np.inf, ess).argmin())
+            yield (
+                f"The draws of {self._name(at)} are worth only {ess[at]:.0f} independent ones "
+                f"(effective sample size below {least[at]:.0f}), so its estimate and interval are "
+                "noisy. Use more draws."
+            )
 
 
 def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset) -> Diagnostics:
     """Assess the draws."""
-    if statistics.attrs.get("method") == "laplace":
-        return _of_weights(spec, posterior, statistics.attrs)
-    problems, notes = [], [statistics.attrs["fallback"]] if "fallback" in statistics.attrs else []
+    facts, mixing = statistics.attrs, _Mixing.of(posterior)
+    # A Laplace fit's chains are pieces of one independent sample, and can differ only by chance.
+    pareto_k = float(facts["pareto_k"]) if facts.get("method") == "laplace" else None
+    unmixed = [*(mixing.disagreement() if pareto_k is None else ()), *mixing.scarcity()]
+    problems, notes = [], [facts["fallback"]] if "fallback" in facts else []
     if not posterior.attrs["complete"]:
         problems.append("Sampling was interrupted, so the draws are incomplete.")
-    if "missed_mode" in statistics.attrs:
-        problems.append(statistics.attrs["missed_mode"])
-    halves = posterior = _screened(posterior)
-    if posterior.sizes["chain"] == 1:  # R-hat needs two chains; a lone one gives its halves.
-        half = posterior.sizes["draw"] // 2
-        pieces = [posterior.isel(draw=slice(at, at + half)).drop_vars("draw") for at in (0, half)]
-        halves = xr.concat(pieces, "chain").assign_coords(chain=[0, 1])
-    with np.errstate(all="ignore"):
-        r_hat, unmixed = _worst(azs.rhat(halves, sample_dims=SAMPLE_DIMS), 1)
-        sizes = (azs.ess(posterior, sample_dims=SAMPLE_DIMS, method=k) for k in ("bulk", "tail"))
-        bulk, tail = (_worst(size, -1) for size in sizes)
-    if not r_hat <= MOST_RHAT:
-        problems.append(
-            f"The chains disagree about {unmixed} (R-hat {r_hat:.3f}, above {MOST_RHAT}), so the "
-            "estimates would change from run to run. Use more draws; if that doesn't help, the "
-            "data may not determine it, so simplify the model or set a tighter prior."
+    if "missed_mode" in facts:
+        problems.append(facts["missed_mode"])
+    problems += unmixed
+    r_hat, bulk, tail = (
+        float(mixing.r_hat.max()),
+        float(mixing.bulk.min()),
+        float(mixing.tail.min()),
+    )
+    if not unmixed and pareto_k is None and (r_hat > MOST_RHAT or min(bulk, tail) < LEAST_ESS):
+        notes.append(
+            f"Those are the worst of {len(mixing.r_hat):,} parameters, and within what chance "
+            "gives among so many effects."
         )
-    ess, sparse = min(bulk, tail)
-    if not ess >= LEAST_ESS:
-        problems.append(_too_few(sparse, ess))
-    divergences, accept = int(statistics["diverging"].sum()), statistics.attrs["target_accept"]
+    divergences, hits = (
+        int(np.sum(statistics.get(k, 0))) for k in ("diverging", "maxdepth_reached")
+    )
     if divergences:
-        remedy = "Raise target_accept towards 1, set" if accept < 0.99 else "Set"
+        remedy = "Raise target_accept towards 1, set" if facts["target_accept"] < 0.99 else "Set"
         problems.append(
             f"{divergences} draws diverged: the sampler could not enter part of the posterior, so "
             f"the estimates may be biased. {remedy} tighter priors or simplify the model."
         )
-    elif statistics.attrs["smaller_step"]:
+    elif facts.get("smaller_step"):
         notes.append(
-            f"Divergences called for a smaller step, so it ran with target_accept={accept}."
+            "Divergences called for a smaller step, so it ran with "
+            f"target_accept={facts['target_accept']}."
         )
-    if (thinning := statistics.attrs["thinning"]) > 1:
+    count = posterior.sizes["chain"] * posterior.sizes["draw"]
+    if hits:
+        notes.append(
+            f"{hits:,} of {count:,} draws hit the maximum tree depth. That slows mixing and biases "
+            "nothing. If the effective sample sizes are low, raise maxdepth."
+        )
+    if (thinning := facts.get("thinning", 1)) > 1:
         notes.append(
             f"The chains mixed slowly, so they ran {thinning} times as long and were thinned."
         )
     problems += _against_bounds(spec, posterior)
     # Thinning can't help a run with too few draws, nor chains that are stuck far apart.
-    enough = posterior.sizes["chain"] * posterior.sizes["draw"] >= 5 * LEAST_ESS
-    slow = enough and (r_hat > MOST_RHAT or ess < LEAST_ESS) and r_hat < 1.3
+    slow = count >= 5 * LEAST_ESS and bool(unmixed) and r_hat < 1.3
     sentences = tuple(problems), tuple(_undetermined(spec, posterior)), tuple(notes)
-    return Diagnostics(r_hat, bulk[0], tail[0], divergences, *sentences, slow)
+    return Diagnostics(r_hat, bulk, tail, divergences, hits, *sentences, slow, pareto_k)
 
 
 def describe_missed_mode(posterior: xr.Dataset, centres: xr.Dataset, share: float) -> str:
@@ -185,21 +211,6 @@ def describe_missed_mode(posterior: xr.Dataset, centres: xr.Dataset, share: floa
         f"The posterior has a second mode, with about {share:.0%} of the probability, and the "
         f"chains don't move between the two. There {largest}. The data allow both explanations, "
         "so choose with a tighter prior or a simpler model, or fit under each and report both."
-    )
-
-
-def _of_weights(spec: Specification, posterior: xr.Dataset, facts: dict[str, Any]) -> Diagnostics:
-    ess = float(facts["importance_ess"])
-    problems = [_too_few("every parameter", ess)] * (ess < LEAST_ESS)
-    problems += _against_bounds(spec, posterior)
-    undetermined, k = tuple(_undetermined(spec, posterior)), float(facts["pareto_k"])
-    return Diagnostics(np.nan, ess, ess, 0, tuple(problems), undetermined, (), False, k)
-
-
-def _too_few(name: str, ess: float) -> str:
-    return (
-        f"The draws of {name} are worth only {ess:.0f} independent ones (effective sample "
-        f"size below {LEAST_ESS}), so its estimate and interval are noisy. Use more draws."
     )
 
 

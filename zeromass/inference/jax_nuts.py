@@ -12,6 +12,11 @@ from zeromass.inference.coordinates import Coordinates
 from zeromass.specification.pymc_model import to_pymc
 
 
+def fills_tree(n_steps: xr.DataArray, depth: int) -> xr.DataArray:
+    """Say which trajectories took every step of a tree of this depth."""
+    return n_steps >= 2**depth - 1
+
+
 @double_precision("numpyro.infer", "pymc.sampling.jax")
 @building
 def run_numpyro(
@@ -36,7 +41,7 @@ def run_numpyro(
     idata = sample_numpyro_nuts(
         **{name: options.pop(name) for name in ("draws", "tune", "chains", "target_accept")},
         progressbar=options.pop("progress_bar"),
-        nuts_kwargs=kernel | options,
+        nuts_kwargs=(kernel := kernel | options),
         model=model,
         random_seed=seed,
         initvals=[dict(zip(names, target.split(x), strict=True)) for x in starts],
@@ -50,5 +55,7 @@ def run_numpyro(
     # Under nutpie's names. PyMC's lp is NumPyro's potential energy, which is minus the log density.
     statistics = idata["sample_stats"].to_dataset().as_numpy()
     statistics = statistics.rename(lp="logp", acceptance_rate="mean_tree_accept")
+    depth = np.ravel(kernel["max_tree_depth"])[-1]  # A pair gives that of the warm-up first.
+    statistics["maxdepth_reached"] = fills_tree(statistics["n_steps"], depth)
     positions = np.concatenate([array.reshape(*array.shape[:2], -1) for array in arrays], axis=2)
     return positions, statistics.assign(logp=-statistics["logp"])

@@ -31,7 +31,7 @@ class UntrustedError(Exception):
 
 @dataclass(frozen=True)
 class Resampled:
-    """Equally weighted points, of which some are repeats, and how far to trust them.
+    """Equally weighted points, of which some repeat the one before, and how far to trust them.
 
     ``log_evidence`` is the log of the data's marginal likelihood, up to a constant that depends
     only on the number of parameters.
@@ -40,7 +40,6 @@ class Resampled:
     points: np.ndarray
     log_posterior: np.ndarray
     pareto_k: float
-    ess: float
     log_evidence: float
 
 
@@ -83,14 +82,14 @@ def run_laplace(
     if not pareto_k <= good_k(count):
         raise UntrustedError(f"Pareto k is {pareto_k:.2f}, above {good_k(count):.2f}")
     # Systematic resampling repeats each point as nearly in proportion to its weight as can be.
+    # Repeats stay together, like a chain's rejections, so that any diagnostic of chains sees them.
     bounds = np.cumsum(np.exp(smoothed) * np.isfinite(target))
     chosen = np.searchsorted(bounds, (rng.random() + np.arange(count)) / count * bounds[-1])
     ess = count**2 / np.sum(np.bincount(chosen) ** 2.0)
     if ess < max(_LEAST_SHARE * count, min(LEAST_ESS, count / 2)):
         raise UntrustedError(f"its {count:,} draws are worth only {ess:.0f}")
-    rng.shuffle(chosen)
     log_evidence = logsumexp(log_ratios, b=1 / count) + np.linalg.slogdet(coordinates.axes)[1]
-    return Resampled(points[chosen], target[chosen], float(pareto_k), float(ess), log_evidence)
+    return Resampled(points[chosen], target[chosen], float(pareto_k), log_evidence)
 
 
 def log_evidence(spec: Specification, seed: int) -> float | None:

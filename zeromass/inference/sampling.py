@@ -57,25 +57,31 @@ class _Sampler:
 
     def laplace(self) -> tuple[_Run, Diagnostics]:
         """Sample by importance, or with NUTS if that can't be trusted."""
-        settings, cores = self.settings, self.settings.options.get("cores")
-        shape, label = (settings.chains, settings.draws), "Weighting draws" * settings.progress
         try:
-            result = run_laplace(self.modes, shape[0] * shape[1], settings.seed, label, cores)
+            return self._by_importance()
         except UntrustedError as reason:
             note = f"Laplace's approximation can't be trusted here ({reason}), so NUTS was used."
-        else:
-            positions = self.modes[0].coordinates.positions(result.points).reshape(*shape, -1)
-            posterior, log_prior = self.target.report(positions)
-            values = {"logp": result.log_posterior.reshape(shape), "log_prior": log_prior}
-            statistics = xr.Dataset(
-                {name: (SAMPLE_DIMS, array) for name, array in values.items()},
-                {name: posterior[name] for name in SAMPLE_DIMS},
-                {"method": "laplace", "pareto_k": result.pareto_k, "importance_ess": result.ess},
-            )
-            posterior.attrs |= {"seed": settings.seed, "complete": 1}
-            return self._diagnosed(posterior, statistics)
-        settings.say(note)
+        self.settings.say(note)
         return self.nuts(fallback=note)
+
+    def _by_importance(self) -> tuple[_Run, Diagnostics]:
+        settings, cores = self.settings, self.settings.options.get("cores")
+        shape, label = (settings.chains, settings.draws), "Weighting draws" * settings.progress
+        result = run_laplace(self.modes, shape[0] * shape[1], settings.seed, label, cores)
+        positions = self.modes[0].coordinates.positions(result.points).reshape(*shape, -1)
+        posterior, log_prior = self.target.report(positions)
+        values = {"logp": result.log_posterior.reshape(shape), "log_prior": log_prior}
+        statistics = xr.Dataset(
+            {name: (SAMPLE_DIMS, array) for name, array in values.items()},
+            {name: posterior[name] for name in SAMPLE_DIMS},
+            {"method": "laplace", "pareto_k": result.pareto_k},
+        )
+        posterior.attrs |= {"seed": settings.seed, "complete": 1}
+        run, diagnostics = self._diagnosed(posterior, statistics)
+        if diagnostics.longer_would_help:
+            ess = min(diagnostics.ess_bulk, diagnostics.ess_tail)
+            raise UntrustedError(f"its draws of one parameter are worth only {ess:.0f}")
+        return run, diagnostics
 
     def nuts(self, **notes: str) -> tuple[_Run, Diagnostics]:
         """Sample with NUTS, and again if a smaller step or longer chains would help."""
@@ -142,14 +148,16 @@ class _Sampler:
             return None
         points, statistics = _finished_draws(points, statistics)
         complete = points.shape[:2] == (settings.chains, settings.draws * thin)
-        # A divergence counts even if thinning drops its draw.
+        # These count even if thinning drops their draw.
         kept = range(0, points.shape[1], thin)
-        diverging = np.logical_or.reduceat(statistics["diverging"].to_numpy(), kept, axis=1)
+        flags = {
+            name: (SAMPLE_DIMS, np.logical_or.reduceat(statistics[name].to_numpy(), kept, axis=1))
+            for name in ("diverging", "maxdepth_reached")
+        }
         positions = points[:, ::thin] if on_jax else best.coordinates.positions(points[:, ::thin])
         posterior, log_prior = target.report(positions)
         statistics = statistics.isel(draw=kept).assign_coords(draw=posterior["draw"])
-        statistics["diverging"] = SAMPLE_DIMS, diverging
-        statistics["log_prior"] = SAMPLE_DIMS, log_prior
+        statistics = statistics.assign(flags | {"log_prior": (SAMPLE_DIMS, log_prior)})
         if missed := next((mode for mode in others if not covers(positions, best, mode)), None):
             centres = np.array([[best.coordinates.centre, missed.coordinates.centre]])
             both = target.report(centres)[0]

@@ -122,10 +122,6 @@ def parameter_table(idata: xr.DataTree, prob: float) -> pd.DataFrame:
         azs.summary(shown, sample_dims=SAMPLE_DIMS, ci_prob=prob, ci_kind="eti", round_to="none")
     )
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
-    if "sample_stats" in idata and (ess := idata["sample_stats"].attrs.get("importance_ess")):
-        # Resampled draws repeat in no order, which ArviZ takes for independence.
-        table[["mcse_mean", "mcse_sd"]] *= np.sqrt(count / ess)
-        table = table.assign(ess_bulk=ess, ess_tail=ess, r_hat=np.nan)
     values = np.hstack([variable.to_numpy().reshape(count, -1) for variable in shown.values()])
     own = summarise([(slice(None), values)], table.index, prob, withhold=True)
     for name in ("mean", "sd"):

@@ -13,7 +13,7 @@ from zeromass.errors import ModelError, check_choice
 from zeromass.families import Family, as_family
 from zeromass.priors.resolution import resolve
 from zeromass.specification.default_priors import default_priors, narrow_uninformed, typical_scales
-from zeromass.specification.identification import check_data, check_identified
+from zeromass.specification.identification import check_amounts, check_data, check_identified
 from zeromass.specification.specification import Specification
 from zeromass.zeros import Mechanism
 from zeromass.zeros.likelihood import Likelihood
@@ -52,6 +52,8 @@ def specify(
     likelihood.by_row.reads("log_recorded_zero", (*formulas, *likelihood.constants, *data))
     design, rows = Design.learn(roles, frame)
     check_data(likelihood, design, rows, frame.index[rows.position])
+    if family is None:
+        check_amounts(roles.response_name, rows)
     arguments: dict[str, Any] = {"formula": formula, "dispersion": dispersion, "missing": missing}
     arguments |= {**recording, "exposure": exposure, "repeats": repeats, "legacy": legacy}
     scales = typical_scales(likelihood, rows)

@@ -10,6 +10,39 @@ from zeromass.errors import ModelError, refuse_rows
 from zeromass.specification.specification import Specification
 from zeromass.zeros.likelihood import Likelihood
 
+# A Poisson's variance is its mean. That of amounts, in units as small as dollars, is far larger.
+_MOST_COUNT_DISPERSION, _MOST_COUNT_MEDIAN, _FEWEST_FOR_SPREAD = 10, 20, 10
+
+
+def look_like_counts(y: np.ndarray, repeats: np.ndarray | None = None) -> bool:
+    """Say whether the values are whole, and a step of 1 is coarse beside their size or spread."""
+    positives, weights = y[y > 0], (np.ones(len(y)) if repeats is None else repeats)[y > 0]
+    if not len(positives) or np.any(positives % 1) or positives.max() >= 2**53:
+        return False
+    if weights @ (positives <= 2) > 0.1 * (total := weights.sum()):
+        return True
+    if np.gcd.reduce(positives.astype(np.int64)) > 1:  # Prices in tens, say.
+        return False
+    mean = weights @ positives / total
+    narrow = weights @ (positives - mean) ** 2 / total <= _MOST_COUNT_DISPERSION * mean
+    small = weights @ (positives <= _MOST_COUNT_MEDIAN) >= total / 2
+    return bool(small or (narrow and total >= _FEWEST_FOR_SPREAD))
+
+
+def check_amounts(name: str, rows: Rows) -> None:
+    """Refuse a response that the default family, a density of amounts, would not describe."""
+    if "resolution" in rows.data or not look_like_counts(rows.y, rows.repeats):
+        return
+    if rows.y.max() == 1:
+        found, choices = "is only 0 or 1", 'family="bernoulli", or for rare counts "poisson"'
+    else:
+        found, choices = "looks like counts", 'family="negative_binomial" or "poisson"'
+    raise ModelError(
+        f"The response {name!r} {found}, and the default family, the Tweedie, is for amounts. "
+        f"Pass {choices}. If the values are amounts, pass resolution=1 to say that they were "
+        'rounded, or family="tweedie" to take them as exact.'
+    )
+
 
 def check_data(likelihood: Likelihood, design: Design, rows: Rows, index: pd.Index) -> None:
     """Refuse outcomes that have no probability."""
