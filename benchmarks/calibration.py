@@ -206,12 +206,12 @@ def replicate(name: str, index: int) -> tuple[dict[str, int], dict[str, int]]:
         if fit.diagnostics.ess_bulk >= KEPT:
             break
     # A fit that warns is kept: dropping it would hide the cases that are hardest to sample.
-    draws = pd.DataFrame(
-        quantities(d, y) for d in _thinned(fit.idata["posterior"], truth, thinning)
-    )
+    reported = fit.idata["robust_posterior" if fit.robust else "posterior"]
+    draws = pd.DataFrame(quantities(d, y) for d in _thinned(reported, truth, thinning))
     ranks = (draws < pd.Series(quantities(truth, y))).sum()
     return ranks.to_dict(), {
         "Refused": refused,
+        "Widened": int(fit.robust is not None),
         "Run longer": int(thinning > THINNINGS[0]),
         "FitWarning": int(not fit.diagnostics.ok),
         "Diverged": int(fit.diagnostics.divergences > 0),

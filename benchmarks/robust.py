@@ -1,6 +1,7 @@
 """Whether default intervals hold under a wrong family, and leave a right one as it is."""
 
 import argparse
+import json
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -13,7 +14,9 @@ import pandas as pd
 from scipy.special import expit
 
 import zeromass as zm
+from benchmarks.records import Record, build_model, plain_name
 from benchmarks.workers import add_worker_options, workers
+from zeromass.inference.robust.sandwich import Sandwich
 
 POLICIES, CLAIM_RATE, FRENCH_ROWS = 16_000, 0.1, 100_000
 QUIET: dict[str, Any] = {"progress": False, "cores": 1}
@@ -41,6 +44,10 @@ RIGHT_MODELS: dict[str, dict[str, Any]] = {
     "Occupancy": {"family": "bernoulli", "zeros": zm.GroupState(group="small")},
     "Tweedie, groups of 4": {"formula": "y ~ x + f + (1 | small)"},
     "Poisson, 10 groups": {"formula": "y ~ x + f + (1 | large)", "family": "poisson"},
+    "Tweedie, state and intercept": {
+        "formula": "y ~ x + f + (1 | small)",
+        "zeros": zm.GroupState(group="small"),
+    },
 }
 
 
@@ -113,6 +120,7 @@ def right_data(name: str, seed: int) -> pd.DataFrame:
         "Poisson, state": lambda: rng.poisson(mu) * capable,
         "Occupancy": lambda: (chance < expit(np.log(mu) - 1)) * capable,
         "Tweedie, groups of 4": lambda: tweedie(mu * np.exp(effect[small])),
+        "Tweedie, state and intercept": lambda: tweedie(mu * np.exp(effect[small])) * capable,
         "Poisson, 10 groups": lambda: rng.poisson(mu * np.exp(effect[large])),
     }[name]()
     labels = {"f": np.array(list("abc"))[f], "small": small, "large": large}
@@ -127,16 +135,37 @@ def right(name: str, seed: int) -> float:
     return 0.0 if robust is None else float(robust.factors.max())
 
 
+def against_r(folder: Path, record: Record) -> str:
+    """Return the ranges of three sds over a record's sandwich error under observed information."""
+    model = build_model(record, pd.read_csv(folder / record["data_file"]))
+    fit = model.fit(seed=1, method="laplace", progress=False)
+    sandwich, table = Sandwich(fit._draws), fit.summary().rename(index=plain_name)
+    to_raw, reported = sandwich.coefficients.to_raw, table["sd"].filter(like="mean_coef")
+    errors = {
+        f"mean_coef[{k}]": v["se_hc0_observed"] for k, v in record["estimates"]["mean"].items()
+    }
+    plain = np.sqrt(np.vecdot(to_raw @ sandwich.of_rows(jackknife=False), to_raw))
+    own = fit.idata["posterior"]["mean_coef"].std(["chain", "draw"]).to_numpy()
+    theirs = pd.Series(errors)[reported.index]
+    ratios = (sds / theirs for sds in (own, plain[: len(own)], reported))
+    return " | ".join(f"{ratio.min():.2f} to {ratio.max():.2f}" for ratio in ratios)
+
+
 def study(executor: Executor, options: argparse.Namespace) -> Iterator[str]:
     """Yield the lines of the tables."""
 
     def run(trial: Callable[[int], Any], count: int) -> np.ndarray:
         return np.array(list(executor.map(trial, range(count))), float)
 
+    if options.reference:
+        yield "| Record | Model's own | Our HC0 | Default |\n|---|---|---|---|"
+        for name, record in json.loads(options.reference.read_text()).items():
+            if name.endswith("_sandwich"):
+                yield f"| {name} | {against_r(options.data, record)} |"
     names = [name for name in (*FILES, *CLAIMS) if options.data or name in CLAIMS]
     names = [name for name in names if options.only in name]
     if count := options.placebos:
-        yield f"| Data | Model's own, of {count} | Default | Widened |\n|---|---|---|---|"
+        yield f"\n| Data | Model's own, of {count} | Default | Widened |\n|---|---|---|---|"
         for name in names:
             shares = run(partial(placebo, options.data, name), count).mean(axis=0)
             yield f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |"
@@ -156,6 +185,7 @@ def study(executor: Executor, options: argparse.Namespace) -> Iterator[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of the three real data sets")
+    parser.add_argument("--reference", type=Path, help="records of sandwich errors, as JSON")
     parser.add_argument("--placebos", type=int, default=400)
     parser.add_argument("--shuffles", type=int, default=20)
     parser.add_argument("--right", type=int, default=60)

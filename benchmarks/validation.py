@@ -4,6 +4,7 @@ import argparse
 import re
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from benchmarks.marginal import Marginal
 from benchmarks.records import Record, agreement, build_model, disagrees, load_records
 
 _IMPORTANCE_BUDGET, _MOST_PROFILED = 200_000_000, 200_000
+# The records' standard errors are the models' own.
+_OWN: dict[str, Any] = {"seed": 1, "progress": False, "robust": False}
 
 
 def _only_estimates_count(record: Record) -> bool:
@@ -56,7 +59,7 @@ def _zhang(record: Record, data: pd.DataFrame) -> str:
         "mean_Plant_var": zm.priors.InverseGamma(0.001, 0.001),
     }
     fit, published = (
-        build_model(record, data, priors=priors).fit(seed=1, progress=False),
+        build_model(record, data, priors=priors).fit(**_OWN),
         record["published"]["bayesian"][0],
     )
     ours = fit.summary().rename(index=lambda name: name.replace("[T.", "["))
@@ -98,7 +101,7 @@ def main(data_dir: Path, reference: Path, only: str) -> None:
     for name, record in records.items():
         model = build_model(record, pd.read_csv(data_dir / record["data_file"]))
         first = repr(model) not in fits  # Several tools fitted some models.
-        fit = fits[repr(model)] = model.fit(seed=1, progress=False) if first else fits[repr(model)]
+        fit = fits[repr(model)] = model.fit(**_OWN) if first else fits[repr(model)]
         table, d = agreement(fit, record), fit.diagnostics
         if _only_estimates_count(record):
             table = table.assign(

@@ -12,7 +12,7 @@ parts = {
     for part in (
         *(kernel.density, kernel.tails, fits.glmmtmb, fits.series, fits.bambi, fits.start_up),
         *(features.against_pymc, insurance.fremtpl2, fits.recording, scale.growth),
-        *(width.width, width.search, features.every_feature),
+        *(width.width, width.search, features.widening, features.every_feature),
     )
 }
 parser.add_argument("--only", nargs="+", choices=parts, default=parts)

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import arviz as az
@@ -12,7 +13,7 @@ import pandas as pd
 import pymc as pm
 
 import zeromass as zm
-from benchmarks.speed.harness import RANDHIE, SCRATCH, VERSUS, Result, heading, row, versus
+from benchmarks.speed.harness import RAIN, RANDHIE, SCRATCH, VERSUS, Result, heading, row, versus
 
 
 def _timed(call: Callable[[], Any]) -> Result:
@@ -51,6 +52,26 @@ def against_pymc() -> Iterator[str]:
     yield versus(
         "`loo`", ours, "`compute_log_likelihood` and ArviZ", theirs | {"version": az.__version__}
     )
+
+
+def widening() -> Iterator[str]:
+    """Time fits without group effects with the default ``robust="auto"``, and without it."""
+    rain, spending = zm.datasets.rainfall(), zm.datasets.health_spending()
+    two_part = {"family": "gamma", "zeros": zm.Hurdle()}
+    models = {
+        "Rain, 100 rows": zm.Model("precipitation ~ wind", rain.head(100)),
+        "Rain": zm.Model(RAIN, rain),
+        "Rain, hurdle Gamma": zm.Model(RAIN, rain, **two_part),
+        "RAND": zm.Model(RANDHIE, spending),
+        "RAND, hurdle Gamma": zm.Model(RANDHIE, spending, **two_part),
+        "RAND, a state": zm.Model(RANDHIE, spending, zeros=zm.GroupState(group="zper")),
+    }
+    yield heading("Fit", "`robust=False`", "Default", "Added", "Widened")
+    for name, model in models.items():
+        fits = [partial(model.fit, seed=1, progress=False, robust=r) for r in (False, "auto")]
+        off, on = np.median([[_timed(fit)["seconds"] for fit in fits] for _ in range(3)], axis=0)
+        widened = "yes" if fits[1]().robust else "no"
+        yield row(name, f"{off:.2f} s", f"{on:.2f} s", f"{on / off - 1:.0%}", widened)
 
 
 def survey(rows: int) -> pd.DataFrame:

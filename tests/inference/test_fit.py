@@ -40,7 +40,7 @@ def assert_recovers(fit, truth):
 
 @pytest.mark.parametrize("name", RECORDS)
 def test_agreement_with_maximum_likelihood_in_r(name):
-    fit = build_model(RECORDS[name], DATA[name[:4]]()).fit(**QUIET)
+    fit = build_model(RECORDS[name], DATA[name[:4]]()).fit(robust=False, **QUIET)
     table = agreement(fit, RECORDS[name])
     assert table["mean"].notna().all()
     assert not disagrees(table).any(), table

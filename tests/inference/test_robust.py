@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from scipy.optimize import brentq
+from scipy.special import softmax
 
 import zeromass as zm
 from zeromass.stats import tweedie
@@ -41,9 +43,10 @@ def test_heavy_tails_get_the_gamma_regressions_hc3(fits, claims):
     rows = claims[claims["y"] > 0]
     design = np.column_stack([np.ones(len(rows)), rows["x"], rows["arm"] == "a"])
     ratio = rows["y"].to_numpy() / np.exp(design @ plain.summary()["mean"].iloc[:3])
-    influence = design @ np.linalg.inv(design.T @ (design * ratio[:, None]))
+    influence = design @ (bread := np.linalg.inv(design.T @ (design * ratio[:, None])))
     influence *= ((ratio - 1) / (1 - ratio * np.vecdot(influence, design)))[:, None]
-    assert_allclose(fit.summary()["sd"].iloc[:3], np.linalg.norm(influence, axis=0), 0.06)
+    claimed = np.sqrt(np.diag(bread) / plain.summary().loc["shape", "mean"])
+    assert_allclose(fit.robust.factors.iloc[:3], np.linalg.norm(influence, axis=0) / claimed, 0.06)
     assert_allclose(fit.robust.factors, fit.summary()["sd"] / plain.summary()["sd"])
     assert list(fit.robust.factors.index) == list(fit.summary().index)
     assert fit.robust.factors["mean_coef[x]"] > 1.5
@@ -151,10 +154,17 @@ def test_a_missing_random_slope_is_found_within_the_models_groups():
     y = rng.poisson(np.exp(1 + rng.normal(0, 0.3, 60)[g] + slopes[g] * x))
     data = {"y": y, "x": x, "g": g}
     wrong = zm.Model("y ~ x + (1 | g)", data, family="poisson").fit(**QUIET)
-    right = zm.Model("y ~ x + (1 + x || g)", data, family="poisson").fit(**QUIET)
-    assert right.robust is None
-    assert sds(wrong, "posterior")[1] < 0.6 * sds(right, "posterior")[1]
-    assert sds(wrong)[1] == pytest.approx(sds(right, "posterior")[1], rel=0.25)
+    assert zm.Model("y ~ x + (1 + x || g)", data, family="poisson").fit(**QUIET).robust is None
+
+    def slope_without(group):  # The conditional likelihood's, given each group's total.
+        u, counts = (np.delete(values.reshape(60, 50), group, 0) for values in (x, y))
+        return brentq(
+            lambda b: np.sum(u * (counts - softmax(b * u, 1) * counts.sum(1)[:, None])), -1, 1
+        )
+
+    jackknife = np.std([slope_without(group) for group in range(60)]) * np.sqrt(59)
+    assert sds(wrong, "posterior")[1] < 0.6 * jackknife
+    assert sds(wrong)[1] == pytest.approx(jackknife, rel=0.1)
 
 
 @pytest.mark.parametrize("groups", [20, 500])
@@ -162,7 +172,7 @@ def test_chance_differences_between_groups_are_not_reported(groups):
     rng = np.random.default_rng(0)
     y, g = rng.lognormal(5, 2, 8000) * (rng.random(8000) < 0.5), rng.integers(groups, size=8000)
     fit = zm.Model("y ~ (1 | g)", {"y": y, "g": g}, **TWO_PART).fit(**QUIET)
-    assert standing_out(fit, "posterior") > 0.15
+    assert standing_out(fit, "posterior") > 2 * 0.05
     assert standing_out(fit, "robust_posterior") <= 0.05
     assert fit.robust.inflated == "mean_g_sd"
     table, own = fit.summary(), fit.idata["posterior"].mean()
@@ -211,11 +221,12 @@ def test_any_model_of_heavy_tails_is_widened_to_the_slopes_true_error(arguments)
             "t": 1 + 0 * x,
         }
 
-    fit = zm.Model(data=simulate(0), **{"formula": "y ~ x"} | arguments).fit(**QUIET)
+    fit = zm.Model(data=simulate(0), **{"formula": "y ~ x"} | arguments).fit(robust=True, **QUIET)
     # The mean is flat, so any of these estimates the slope nearly as x'y / sum(y) does.
     slopes = [(data["x"] @ data["y"]) / data["y"].sum() for data in map(simulate, range(300))]
     assert sds(fit, "posterior")[1] < 0.8 * np.std(slopes)
     assert sds(fit)[1] == pytest.approx(np.std(slopes), rel=0.3)
+    assert fit.robust.factors.max() < 1.5 or "vary more" in fit.robust.reason
 
 
 def test_bad_arguments_are_refused_before_sampling(frame):

@@ -39,7 +39,7 @@ def test_differences_are_the_gammas_derivatives(log_mean, log_dispersion, seed):
     assert_allclose(information.T, [[shape * ratio, by_mean], [by_mean, twice]], 1e-4, 1e-4)
 
 
-@pytest.mark.parametrize("outlier", [3.0, 3.8, 4.4, 6.0])  # Its leverage passes 0.75.
+@pytest.mark.parametrize("outlier", [3.0, 4.4, 4.7, 6.0])  # Its leverage passes 0.75.
 def test_a_poisson_regression_has_the_textbook_sandwiches(outlier):
     rng = np.random.default_rng(0)
     x, y, g = np.append(rng.normal(size=59), outlier), rng.poisson(3, 60), np.arange(60) // 5
@@ -49,7 +49,7 @@ def test_a_poisson_regression_has_the_textbook_sandwiches(outlier):
     bread = np.linalg.inv(design.T @ (mu[:, None] * design) + prior_precision(sandwich))
     influence = design @ bread * (y - mu)[:, None]
     leverage = mu * np.vecdot(design @ bread, design)
-    assert (leverage.max() > 0.75) == (outlier > 4)
+    assert (leverage.max() > 0.75) == (outlier > 4.5)
     corrected = influence / (1 - np.minimum(leverage, 0.75))[:, None]
     assert_allclose(raw(sandwich, sandwich.claimed), bread, 1e-4)
     assert_allclose(raw(sandwich, sandwich.of_rows(False)), influence.T @ influence, 1e-4)
