@@ -4,50 +4,86 @@ import arviz as az
 import numpy as np
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import special, stats
 
 import zeromass as zm
-from zeromass.inference import diagnostics
+from tests.helpers import sampler_target
+from zeromass.inference import diagnostics, laplace
 from zeromass.inference.convergence import convergence
+from zeromass.inference.modes import find_modes
 from zeromass.io.inference_data import with_current_statistics
 
 
 @pytest.fixture(scope="module")
 def uneven():
-    """A fit with many repeats, whose chains are as many independent runs."""
-    data = {"y": np.tile([5, 8, 12], 6), "f": np.arange(18)}
-    model = zm.Model("y ~ 0 + C(f)", data, family="poisson")
-    return model.fit(250, chains=100, seed=1, progress=False, method="laplace")
+    """A model of skewed posteriors, whose proposals are often rejected."""
+    data = {"y": np.tile([5, 8, 12], 4), "f": np.arange(12)}
+    flat = {"mean_coef": zm.priors.Normal(0, 1e3)}
+    return zm.Model("y ~ 0 + C(f)", data, family="poisson", priors=flat)
 
 
-def spread_over_error(idata):
-    """Return the variance of the chains' means, over what ArviZ expects of a chain on its own."""
-    draws = idata["posterior"]["mean_coef"].to_numpy()
-    sizes = [az.ess(chain.T[:, None], method="mean", chain_axis=1, draw_axis=2) for chain in draws]
-    return np.mean(draws.mean(axis=1).var(axis=0) / draws.var(axis=(0, 1)) * np.mean(sizes, axis=0))
+def normal_chains(width, shape):
+    """Return chains for N(0, 1) from proposals of this sd, and the proposals' weights."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(0, width, shape)
+    ratios = stats.norm.logpdf(x) - stats.norm.logpdf(x, 0, width)
+    return x, laplace.metropolis(ratios, rng), special.softmax(ratios[:, :100].ravel())
 
 
-def test_arviz_sees_the_repeats(uneven):
-    assert uneven.diagnostics.pareto_k is not None
-    assert uneven.summary()["ess_bulk"].mean() < 0.6 * 25_000
-    assert spread_over_error(uneven.idata) == pytest.approx(1, abs=0.15)
+def test_arviz_gives_the_errors_of_the_means_that_the_exact_posterior_shows(uneven):
+    modes, exact = find_modes(sampler_target(uneven)), stats.loggamma(np.tile([5, 8, 12], 4))
+    found = laplace.run_laplace(modes, 40, 1000, 1, None, None)
+    points = modes[0].coordinates.positions(found.points)
+    draws = sampler_target(uneven).report(points)[0][["mean_coef"]]
+    runs = [draws.isel(chain=slice(first, first + 2)) for first in range(0, 40, 2)]
+    assert found.acceptance < 0.7
+    assert np.mean([az.ess(run)["mean_coef"] for run in runs]) < 0.6 * 2000
+    errors = [(run.mean(["chain", "draw"]) - exact.mean()) / az.mcse(run) for run in runs]
+    # The mean of 240 squared standard normals has an sd of 0.09.
+    assert np.mean([error["mean_coef"] ** 2 for error in errors]) == pytest.approx(1, abs=0.3)
+    assert az.rhat(draws)["mean_coef"].max() < 1.01
 
 
-def test_the_shuffled_repeats_of_an_earlier_version_are_put_together(uneven):
-    order = np.random.default_rng(0).permutation(25_000).reshape(100, 250)
-    chain, draw = (xr.DataArray(at, dims=["c", "d"]) for at in np.divmod(order, 250))
-    old = uneven.idata.copy()
-    for name in ("posterior", "sample_stats"):
-        group = old[name].to_dataset().drop_vars(["chain", "draw"])
-        old[name] = group.isel(chain=chain, draw=draw).rename(c="chain", d="draw")
-    old["sample_stats"].attrs["importance_ess"] = 1.0
+@pytest.mark.parametrize("width", [1.0, 1.5, 4.0])
+def test_the_chains_keep_their_target_and_mix_as_the_weights_foretell(width):
+    x, states, weights = normal_chains(width, (200, 1000))
+    assert stats.kstest(np.take_along_axis(x, states, 1)[:, 50::50].ravel(), "norm").pvalue > 1e-3
+    time = 1000 * np.take_along_axis(x, states, 1).mean(axis=1).var()
+    # The weights foretell it for a quantity unrelated to them. 200 chains give it to 10%.
+    noise = np.take_along_axis(np.random.default_rng(1).normal(size=x.shape), states, 1)
+    assert laplace.correlation_time(weights) == pytest.approx(1000 * noise.mean(1).var(), rel=0.3)
+    assert time < 1.3 * laplace.correlation_time(weights)
+
+
+def test_a_chain_leaves_an_impossible_start_and_takes_no_impossible_proposal():
+    ratios = np.array([[-np.inf, -np.inf, 0, -np.inf, 0]])
+    assert laplace.metropolis(ratios, np.random.default_rng(0)).tolist() == [[0, 0, 2, 2, 4]]
+
+
+@pytest.mark.parametrize(("time", "thinning"), [(2.4, 1), (2.6, 2), (12.4, 5), (50, 5)])
+def test_thinned_chains_keep_the_exact_posterior(monkeypatch, time, thinning):
+    monkeypatch.setattr(laplace, "correlation_time", lambda weights: time)
+    flat = {"mean_coef": zm.priors.Normal(0, 1e3)}
+    model = zm.Model("y ~ 1", {"y": [3, 5]}, family="poisson", priors=flat)
+    fit = model.fit(seed=1, progress=False, method="laplace")
+    assert fit.idata["sample_stats"].attrs["proposals_per_draw"] == thinning
+    draws = fit.idata["posterior"]["mean_coef"].to_numpy().ravel()
+    distance = stats.kstest(draws, stats.loggamma(8, -np.log(2)).cdf).statistic
+    assert len(draws) == 4000
+    assert distance < 2 * fit.diagnostics.ess_bulk**-0.5
+
+
+def test_the_shuffled_repeats_of_an_earlier_version_are_put_together():
+    rng = np.random.default_rng(0)
+    values = rng.permutation(np.repeat(rng.normal(size=1000), 4)).reshape(4, 1000)
+    posterior = xr.Dataset({"a": (("chain", "draw"), values)})
+    statistics = xr.Dataset({"logp": -(posterior["a"] ** 2)}, attrs={"importance_ess": 1000.0})
+    old = xr.DataTree.from_dict({"posterior": posterior, "sample_stats": statistics})
     new = with_current_statistics(old)
-    shuffled, restored, fresh = (
-        zm.Fit(uneven.model, idata).summary() for idata in (old, new, uneven.idata)
-    )
-    assert np.allclose(restored[["mean", "median"]], fresh[["mean", "median"]])
-    assert restored["ess_bulk"].mean() == pytest.approx(fresh["ess_bulk"].mean(), rel=0.1)
-    assert shuffled["ess_bulk"].mean() > 1.5 * fresh["ess_bulk"].mean()
+    assert az.ess(old)["a"] > 3000
+    assert az.ess(new)["a"].item() == pytest.approx(1000, rel=0.25)
+    assert np.array_equal(np.sort(new["posterior"]["a"], None), np.sort(values, None))
+    assert np.array_equal(new["sample_stats"]["logp"], -(new["posterior"]["a"] ** 2))
     assert with_current_statistics(new).identical(new)
 
 
@@ -92,20 +128,24 @@ def test_it_falls_back_to_nuts(salamanders, capsys):
     assert fit.idata["posterior"]["mean_coef"].equals(direct.idata["posterior"]["mean_coef"])
 
 
-@pytest.mark.parametrize(("least", "kept"), [(399, False), (401, True)])
-def test_it_falls_back_if_one_parameter_has_too_few_effective_draws(
-    uneven, monkeypatch, least, kept
-):
-    def lowered(values):
-        found = convergence(values)
-        found[2, 0] = least if len(np.unique(values[..., 0])) < 0.8 * 4000 else found[2, 0]
+@pytest.mark.parametrize(
+    ("row", "value", "kept"),
+    [(2, 399, False), (2, 401, True), (0, 1.011, False), (0, 1.009, True), (0, 1.5, False)],
+)
+def test_it_falls_back_if_its_chains_mix_slowly(monkeypatch, row, value, kept):
+    calls = []
+
+    def altered(values):
+        calls.append(found := convergence(values))
+        calls[0][row, 0] = value
         return found
 
-    monkeypatch.setattr(diagnostics, "convergence", lowered)
-    found = uneven.model.fit(seed=1, progress=False, method="laplace").diagnostics
+    monkeypatch.setattr(diagnostics, "convergence", altered)
+    model = zm.Model("y ~ 1", {"y": [30, 50]}, family="poisson")
+    found = model.fit(seed=1, progress=False, method="laplace").diagnostics
     assert found.ok
     assert (found.pareto_k is not None) == kept
-    assert ("worth only 399" in repr(found)) != kept
+    assert ("its chains mixed slowly" in repr(found)) != kept
 
 
 def test_an_unknown_method_is_refused(frame):

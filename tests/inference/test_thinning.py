@@ -14,7 +14,7 @@ def test_a_check_of_fewer_draws_differs_by_its_monte_carlo_error(state_fit, budg
     monkeypatch.setattr(checking, "_BUDGET", budget)
     thinned = state_fit.check(seed=2)
     count, bounded = len(thinned.replicates), [str(s) for s in whole.statistics if s.is_bounded]
-    assert count == max(400, budget // 644)
+    assert count == max(checking._FEWEST_REPLICATES, budget // 644)
     gaps = (thinned.table["expected"] - whole.table["expected"]) / whole.replicates.std()
     assert np.all(gaps[bounded].abs() < 4 * np.sqrt(1 / count + 1 / 2000))
 

@@ -9,13 +9,14 @@ import xarray as xr
 from scipy.special import chdtri, expit
 
 from zeromass.errors import FitWarning, PriorWarning, in_words, listing
+from zeromass.inference.cautions import cautions
 from zeromass.inference.convergence import convergence
 from zeromass.inference.summary import SAMPLE_DIMS
 from zeromass.priors.distributions import WIDTH
 from zeromass.specification.specification import Specification
 from zeromass.zeros import Hurdle
 
-MOST_RHAT = 1.01
+MOST_RHAT, STUCK_RHAT = 1.01, 1.3
 LEAST_ESS = 400
 # The chance that sound chains put one effect past those limits, which a whole set is held to.
 _FALSE_ALARM = 0.01
@@ -34,7 +35,7 @@ class Diagnostics:
     maxdepth_hits
         The number of draws whose trajectory was stopped by the maximum tree depth.
     pareto_k
-        The tail shape of a Laplace fit's importance weights, or None if NUTS was used.
+        The tail shape of the weights of a Laplace fit's proposals, or None if NUTS was used.
     problems
         A sentence for each reason not to trust the fit.
     undetermined
@@ -61,15 +62,12 @@ class Diagnostics:
 
     def __repr__(self) -> str:
         figures = (
-            f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, tail ESS "
-            f"{self.ess_tail:,.0f}, {self.divergences} divergences."
+            f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, tail ESS {self.ess_tail:,.0f}"
         )
-        if self.pareto_k is not None:
-            figures = (
-                f"Laplace's approximation, corrected by importance sampling, with Pareto k "
-                f"{self.pareto_k:.2f}, bulk ESS {self.ess_bulk:,.0f} and tail ESS "
-                f"{self.ess_tail:,.0f}."
-            )
+        if self.pareto_k is None:
+            figures += f", {self.divergences} divergences."
+        else:
+            figures += f". Proposals from Laplace's approximation had Pareto k {self.pareto_k:.2f}."
         head = "Sampling looks sound:" if self.ok else "Don't trust this fit yet:"
         lines = self.problems + self.undetermined + self.notes
         return "\n- ".join([f"{head} {figures}", *lines])
@@ -146,21 +144,16 @@ class _Mixing:
 def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset) -> Diagnostics:
     """Assess the draws."""
     facts, mixing = statistics.attrs, _Mixing.of(posterior)
-    # A Laplace fit's chains are pieces of one independent sample, and can differ only by chance.
     pareto_k = float(facts["pareto_k"]) if facts.get("method") == "laplace" else None
-    unmixed = [*(mixing.disagreement() if pareto_k is None else ()), *mixing.scarcity()]
+    unmixed = [*mixing.disagreement(), *mixing.scarcity()]
     problems, notes = [], [facts["fallback"]] if "fallback" in facts else []
     if not posterior.attrs["complete"]:
         problems.append("Sampling was interrupted, so the draws are incomplete.")
     if "missed_mode" in facts:
         problems.append(facts["missed_mode"])
     problems += unmixed
-    r_hat, bulk, tail = (
-        float(mixing.r_hat.max()),
-        float(mixing.bulk.min()),
-        float(mixing.tail.min()),
-    )
-    if not unmixed and pareto_k is None and (r_hat > MOST_RHAT or min(bulk, tail) < LEAST_ESS):
+    r_hat, bulk, tail = map(float, (mixing.r_hat.max(), mixing.bulk.min(), mixing.tail.min()))
+    if not unmixed and (r_hat > MOST_RHAT or min(bulk, tail) < LEAST_ESS):
         notes.append(
             f"Those are the worst of {len(mixing.r_hat):,} parameters, and within what chance "
             "gives among so many effects."
@@ -190,8 +183,9 @@ def diagnose(spec: Specification, posterior: xr.Dataset, statistics: xr.Dataset)
             f"The chains mixed slowly, so they ran {thinning} times as long and were thinned."
         )
     problems += _against_bounds(spec, posterior)
+    notes += cautions(spec, posterior)
     # Thinning can't help a run with too few draws, nor chains that are stuck far apart.
-    slow = count >= 5 * LEAST_ESS and bool(unmixed) and r_hat < 1.3
+    slow = count >= 5 * LEAST_ESS and bool(unmixed) and r_hat < STUCK_RHAT
     sentences = tuple(problems), tuple(_undetermined(spec, posterior)), tuple(notes)
     return Diagnostics(r_hat, bulk, tail, divergences, hits, *sentences, slow, pareto_k)
 

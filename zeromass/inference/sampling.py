@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from zeromass.compiler.target import Target
-from zeromass.inference.diagnostics import Diagnostics, describe_missed_mode, diagnose
+from zeromass.inference.diagnostics import STUCK_RHAT, Diagnostics, describe_missed_mode, diagnose
 from zeromass.inference.jax_nuts import run_numpyro
 from zeromass.inference.laplace import UntrustedError, departure_from_normal, run_laplace
 from zeromass.inference.modes import Mode, covers, find_modes
@@ -56,31 +56,32 @@ class _Sampler:
     settings: SamplerSettings
 
     def laplace(self) -> tuple[_Run, Diagnostics]:
-        """Sample by importance, or with NUTS if that can't be trusted."""
+        """Sample by proposals from the mode, or with NUTS if they can't be trusted."""
         try:
-            return self._by_importance()
+            return self._by_proposals()
         except UntrustedError as reason:
             note = f"Laplace's approximation can't be trusted here ({reason}), so NUTS was used."
         self.settings.say(note)
         return self.nuts(fallback=note)
 
-    def _by_importance(self) -> tuple[_Run, Diagnostics]:
+    def _by_proposals(self) -> tuple[_Run, Diagnostics]:
         settings, cores = self.settings, self.settings.options.get("cores")
-        shape, label = (settings.chains, settings.draws), "Weighting draws" * settings.progress
-        result = run_laplace(self.modes, shape[0] * shape[1], settings.seed, label, cores)
-        positions = self.modes[0].coordinates.positions(result.points).reshape(*shape, -1)
-        posterior, log_prior = self.target.report(positions)
-        values = {"logp": result.log_posterior.reshape(shape), "log_prior": log_prior}
+        shape, label = (settings.chains, settings.draws), "Proposing draws" * settings.progress
+        result = run_laplace(self.modes, *shape, settings.seed, label, cores)
+        posterior, log_prior = self.target.report(self.modes[0].coordinates.positions(result.points))
+        values = {"logp": result.log_posterior, "log_prior": log_prior}
+        facts = {"method": "laplace", "pareto_k": result.pareto_k}
         statistics = xr.Dataset(
             {name: (SAMPLE_DIMS, array) for name, array in values.items()},
             {name: posterior[name] for name in SAMPLE_DIMS},
-            {"method": "laplace", "pareto_k": result.pareto_k},
+            facts | {"acceptance": result.acceptance, "proposals_per_draw": result.thinning},
         )
         posterior.attrs |= {"seed": settings.seed, "complete": 1}
         run, diagnostics = self._diagnosed(posterior, statistics)
-        if diagnostics.longer_would_help:
+        if diagnostics.longer_would_help or diagnostics.r_hat >= STUCK_RHAT:
             ess = min(diagnostics.ess_bulk, diagnostics.ess_tail)
-            raise UntrustedError(f"its draws of one parameter are worth only {ess:.0f}")
+            figures = f"R-hat {diagnostics.r_hat:.3f} and ESS {ess:.0f}"
+            raise UntrustedError(f"its chains mixed slowly, with {figures}")
         return run, diagnostics
 
     def nuts(self, **notes: str) -> tuple[_Run, Diagnostics]:
