@@ -52,6 +52,7 @@ nav:
       - Priors: priors.md
       - Exposure and recording: exposure.md
       - Fitting: fitting.md
+      - Intervals that hold: robust.md
       - Large data: scaling.md
   - Using a fit:
       - Checks: checks.md

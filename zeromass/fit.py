@@ -258,7 +258,10 @@ class Fit[M: _Specified]:
         seed: Any = None,
         progress: bool = True,
     ) -> Check:
-        """Set the data's zeros and positives against replicates from the posterior.
+        """Test the model against its data, and say what to change if it fails.
+
+        With no arguments it tests the zeros, the positives, the total, the dispersion, each
+        predictor, and any dependence within groups, in time and in space.
 
         Parameters
         ----------
@@ -273,13 +276,18 @@ class Fit[M: _Specified]:
         conditional : bool
             Keep the groups' fitted states and effects. By default they are redrawn, which tests
             their distribution too.
+        time : str, optional
+            A column of numbers or dates. By default the model's own, or the only one of dates.
+        space : list of str, optional
+            Two columns of coordinates. By default, those named as longitude and latitude, or as
+            easting and northing.
         progress : bool
             Whether to show a progress bar once it has taken two seconds.
 
         Returns
         -------
         Check
-            It prints its table and verdict, and has ``.table`` and ``.plot()``.
+            It prints its table and verdict, and has ``.table``, ``.suggestions`` and ``.plot()``.
         """
         request = group, by, statistics, conditional, prob, progress
         return check_draws(self._draws, self._seed(seed), *request, time=time, space=space)

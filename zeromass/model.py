@@ -42,9 +42,10 @@ class Model:
         The response and the terms of its log mean, as in ``"y ~ x + s(z) + (1 | site)"``.
     data : DataFrame
         A pandas, polars or Arrow table, or a dict of columns. It is copied.
-    family : str or Family
+    family : str or Family, optional
         ``"tweedie"``, ``"gamma"``, ``"lognormal"``, ``"poisson"``, ``"negative_binomial"`` or
-        ``"bernoulli"``, or an object such as ``zm.families.Tweedie(p=1.5)``.
+        ``"bernoulli"``, or an object such as ``zm.families.Tweedie(p=1.5)``. By default it is the
+        Tweedie, and a response that looks like counts is refused.
     zeros : Mechanism or list, optional
         Where zeros come from, beyond the family's own: ``zm.Hurdle()``, ``zm.Inflated()``,
         ``zm.GroupState(group=...)``, or a list of one of the first two and a group state.
@@ -179,9 +180,8 @@ class Model:
         progress : bool
             Whether to report stages and show a progress bar.
         method : {"nuts", "laplace"}
-            ``"laplace"`` is for quick iteration on large data. It draws from the mode and
-            curvature, and corrects that by Pareto-smoothed importance sampling. If the
-            correction can't be trusted, it says so and uses NUTS.
+            ``"laplace"`` is for quick iteration on large data. Its chains take proposals from
+            the mode and curvature. If those can't be trusted, it says so and uses NUTS.
         nuts_sampler : {"nutpie", "numpyro"}
             ``"numpyro"`` runs on JAX, and so on a GPU if JAX has one. It needs the extra ``jax``.
         robust : {"auto", True, False}

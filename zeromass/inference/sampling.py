@@ -68,7 +68,9 @@ class _Sampler:
         settings, cores = self.settings, self.settings.options.get("cores")
         shape, label = (settings.chains, settings.draws), "Proposing draws" * settings.progress
         result = run_laplace(self.modes, *shape, settings.seed, label, cores)
-        posterior, log_prior = self.target.report(self.modes[0].coordinates.positions(result.points))
+        posterior, log_prior = self.target.report(
+            self.modes[0].coordinates.positions(result.points)
+        )
         values = {"logp": result.log_posterior, "log_prior": log_prior}
         facts = {"method": "laplace", "pareto_k": result.pareto_k}
         statistics = xr.Dataset(
