@@ -115,7 +115,7 @@ def test_leaving_calm_weights_unsmoothed_changes_no_score(rain_tweedie, monkeypa
     quick = score()
     monkeypatch.setattr(loo, "_MOST_SMOOTHED", np.inf)
     smoothed = score()
-    assert np.mean(quick.pareto_k == 0) > 0.5 > np.mean(smoothed.pareto_k == 0)
+    assert quick.pareto_k.isnull().mean() > 0.5 > smoothed.pareto_k.isnull().mean()
     assert_allclose(quick.elpd_i, smoothed.elpd_i, atol=1e-3)
     assert abs(quick.elpd - smoothed.elpd) < quick.mcse
 
@@ -149,7 +149,7 @@ def test_progress_bars(rain_tweedie, method, monkeypatch, capsys):
 def test_a_check_with_fewer_replicates_than_draws_says_so(rain_tweedie, monkeypatch):
     assert "Monte Carlo" not in rain_tweedie.check().heading
     monkeypatch.setattr("zeromass.checks.checking._BUDGET", 1)
-    assert "400 of the 4,000 draws, a p-value of 0.05 has a Monte Carlo error of 0.016" in str(
+    assert "100 of the 4,000 draws, a p-value of 0.05 has a Monte Carlo error of 0.031" in str(
         rain_tweedie.check()
     )
 

@@ -112,7 +112,8 @@ def test_prior_checks(frame):
 
 def test_residuals_spread_the_atom_and_follow_the_cdf():
     y = np.append(np.zeros(3000), 1.0)
-    fit = fit_at(zm.Model("y ~ 1", {"y": y}), mean_coef=np.log(2), dispersion_coef=np.log(2), p=1.5)
+    model = zm.Model("y ~ 1", {"y": y}, family="tweedie")
+    fit = fit_at(model, mean_coef=np.log(2), dispersion_coef=np.log(2), p=1.5)
     pit = fit.residuals()["pit"].to_numpy()
     assert pit[-1] == pytest.approx(0.460153299)
     assert_allclose(fit.residuals()["residual"], stats.norm.ppf(pit))

@@ -19,7 +19,7 @@ from zeromass.prediction.population import population_average
 KINDS = {
     "poisson": {"family": "poisson", "zeros": zm.Inflated()},
     "negative_binomial": {"family": "negative_binomial", "zeros": zm.Hurdle("~ 1")},
-    "tweedie": {"zeros": zm.Hurdle("~ 1")},
+    "tweedie": {"family": "tweedie", "zeros": zm.Hurdle("~ 1")},
     "gamma": {"family": "gamma", "zeros": zm.Hurdle("~ 1", link="poisson")},
     "lognormal": {"family": "lognormal", "zeros": zm.Hurdle("~ 1")},
     "bernoulli": {"family": "bernoulli"},

@@ -207,7 +207,7 @@ def test_a_level_with_only_zeros(frame, arguments):
 def test_a_collapse_of_p_stops_the_fit():
     counts = pd.DataFrame({"y": np.random.default_rng(0).poisson(2, 500)})
     with pytest.raises(zm.ModelError, match=r"collapsed.*resolution=1.*negative_binomial"):
-        zm.Model("y ~ 1", counts).fit(**QUIET)
+        zm.Model("y ~ 1", counts, family="tweedie").fit(**QUIET)
     currency = simulated(mu=3000.0, phi=100.0).round()
     assert_recovers(zm.Model("y ~ 1", currency).fit(**QUIET), {"p": 1.5})
 

@@ -129,7 +129,7 @@ def test_means_near_zero_and_constants_are_shown(centre, seed):
 def test_a_rare_outcome_has_its_exact_mean_and_sd(rate):
     law = zm.stats.tweedie.from_compound(rate, 1.0, 500.0)
     at = {"mean_coef": np.log(law.mu), "dispersion_coef": np.log(law.phi), "p": 1.5}
-    table = fit_at(zm.Model("y ~ 1", {"y": [0, 1.0] * 10}), 4000, **at).predict(what="y", seed=1)
+    table = fit_at(zm.Model("y ~ 1", {"y": [0, 1.5] * 10}), 4000, **at).predict(what="y", seed=1)
     tolerance = 1e-9 if rate < 0.01 else 0.5  # Five times the most Monte Carlo error.
     assert_allclose(table[["mean", "sd"]], [[law.mean(), law.std()]] * 20, rtol=tolerance)
     # Over all rows, the relative errors follow from the cumulants, which are rate k! 500^k.

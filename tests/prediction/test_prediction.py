@@ -40,7 +40,7 @@ def test_too_many_draws_are_refused_under_a_memory_cap():
     script = """
 import resource, numpy as np, zeromass as zm
 from tests.helpers import fit_at
-fit = fit_at(zm.Model("y ~ x", {"y": [0, 1, 2.0], "x": [1, 2, 4]}), 4000, p=1.5)
+fit = fit_at(zm.Model("y ~ x", {"y": [0, 1, 2.5], "x": [1, 2, 4]}), 4000, p=1.5)
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**30, used + 2**30))
 assert len(fit.predict({"x": np.linspace(0, 1, 300)})) == 300

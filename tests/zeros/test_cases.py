@@ -160,7 +160,7 @@ def test_new_groups_get_fresh_effects():
 
 
 def test_rows_do_not_slip_after_a_missing_value():
-    fit = at({"y": [0, 1.0, 2], "x": [0, 1, 2]}, "y ~ x", TWEEDIE | {"mean_coef": [0, 1]})
+    fit = at({"y": [0, 1.5, 2], "x": [0, 1, 2]}, "y ~ x", TWEEDIE | {"mean_coef": [0, 1]})
     assert_allclose(predicted(fit, "mean", {"x": [0, np.nan, 1, 2]}), np.exp([0, np.nan, 1, 2]))
     with pytest.raises(zm.DataError, match=r"'x' is missing in row 1"):
         fit.predict({"x": [0, np.nan, 1, 2], "other": [1, 2, 3, 4]})

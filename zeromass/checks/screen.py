@@ -105,7 +105,8 @@ class Screen:
         table = pd.DataFrame(rows.values(), list(rows), names.split())
         self.table = table.astype({"reconcilable": "boolean"})
         self.implied = pd.concat(curves, names=["cell", "p"]) if curves else pd.DataFrame()
-        if look_like_counts(np.concatenate(list(cells.values()))):
+        pooled = np.concatenate(list(cells.values()))
+        if np.count_nonzero(pooled) >= _FEWEST_POSITIVES and look_like_counts(pooled):
             self.verdict = (
                 "These look like counts, and the table is for amounts. For counts, fit "
                 'family="negative_binomial" and check its zeros. For rounded amounts, fit with '

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -81,9 +82,9 @@ def warn_of(diagnostics: Diagnostics) -> None:
         warnings.warn(message, PriorWarning, stacklevel=3)
 
 
-def _label(name: str, entry: xr.DataArray) -> str:
+def _label(name: str, entries: xr.DataArray, at: tuple[Any, ...]) -> str:
     """Name one entry of a variable, as the summary does."""
-    labels = ", ".join(str(coordinate.item()) for coordinate in entry.coords.values())
+    labels = ", ".join(str(entries[dim][k].item()) for dim, k in zip(entries.dims, at, strict=True))
     return f"{name}[{labels}]" if labels else name
 
 
@@ -115,7 +116,7 @@ class _Mixing:
         name = list(self.posterior)[which]
         entries = self.posterior[name].isel(chain=0, draw=0, drop=True)
         at = np.unravel_index(number - sizes[:which].sum(), entries.shape)
-        return _label(str(name), entries[at])
+        return _label(str(name), entries, at)
 
     def disagreement(self) -> Iterator[str]:
         """Yield a sentence if an R-hat is too high."""
@@ -198,7 +199,7 @@ def describe_missed_mode(posterior: xr.Dataset, centres: xr.Dataset, share: floa
         sds = posterior[name].std(SAMPLE_DIMS)
         for at in np.ndindex(sds.shape):
             here, there = both[name].to_numpy()[(slice(None), *at)]
-            text = f"{_label(str(name), sds[at])} is {there:.3g} and not {here:.3g}"
+            text = f"{_label(str(name), sds, at)} is {there:.3g} and not {here:.3g}"
             gaps.append((abs(there - here) / float(sds[at]), text))
     largest = in_words([text for _, text in sorted(gaps, reverse=True)[:3]])
     return (
