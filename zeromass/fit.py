@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -17,6 +17,7 @@ from zeromass.checks.checking import check_draws
 from zeromass.checks.residuals import loo_residuals
 from zeromass.checks.result import Check
 from zeromass.comparison import loo
+from zeromass.comparison.evaluation import Evaluation, observed_rows
 from zeromass.comparison.refits import Refitter
 from zeromass.comparison.scores import KFold, LeaveOneOut, Observations
 from zeromass.comparison.units import observations
@@ -28,10 +29,15 @@ from zeromass.inference.settings import as_seed
 from zeromass.inference.summary import parameter_table
 from zeromass.io import storage
 from zeromass.io.inference_data import with_large_groups
+from zeromass.io.without_rows import saved_diagnostics, with_saved_states
+from zeromass.prediction.contrasts import Contrasts
 from zeromass.prediction.effect import Effect
 from zeromass.prediction.events import events
 from zeromass.prediction.prediction import Prediction
+from zeromass.prediction.selection import Selection
 from zeromass.prediction.states import structural
+from zeromass.prediction.terms import r_squared
+from zeromass.prediction.total import Summation, Total
 from zeromass.specification.description import describe
 from zeromass.specification.specification import Specification
 
@@ -50,7 +56,7 @@ class Fit[M: _Specified]:
     """A fitted model, as ``Model.fit`` returns it.
 
     ``prob`` is always the probability of an equal-tailed interval. A ``seed`` left out is the
-    fit's own, so that results repeat exactly, except in predictions, which are then fresh.
+    fit's own, so that results repeat exactly, except in predictions and totals.
 
     Attributes
     ----------
@@ -97,7 +103,7 @@ class Fit[M: _Specified]:
 
     @property
     def _draws(self) -> Draws:
-        return Draws.of(self._spec, self._posterior)
+        return with_saved_states(Draws.of(self._spec, self._posterior), self.idata, "posterior")
 
     @property
     def _reported(self) -> tuple[Draws, Draws | None]:
@@ -105,12 +111,23 @@ class Fit[M: _Specified]:
         if self.robust is None:
             return self._draws, None
         wide = Draws.of(self._spec, self.idata["robust_posterior"].to_dataset())
-        return estimates(self._draws, wide, self.robust.estimated_again), wide
+        own = estimates(self._draws, wide, self.robust.estimated_again)
+        named = {"estimates": own, "robust_posterior": wide}
+        own, wide = (with_saved_states(draws, self.idata, name) for name, draws in named.items())
+        return own, wide
 
     def _widened(self, summarise: Callable[[Draws], pd.DataFrame]) -> pd.DataFrame:
         own, wide = self._reported
         table = summarise(own)
         return noted(with_spread(table, summarise(wide)), self.robust) if wide else table
+
+    def _labelled(self, compute: Callable[..., xr.DataArray]) -> xr.DataArray:
+        array = compute(self._posterior["chain"], self._posterior["draw"])
+        return array.assign_attrs(robust=str(self.robust)) if self.robust else array
+
+    def _prediction(self, new: Any, what: str, at: Any, seed: Any) -> Prediction:
+        selection = Selection.each(self._spec, new).asking(what, at)
+        return Prediction(*self._reported, selection, what, as_seed(seed))
 
     def _shown_summary(self) -> pd.DataFrame:
         return self.summary().drop(columns=["mcse_mean", "mcse_sd"])
@@ -124,7 +141,10 @@ class Fit[M: _Specified]:
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """R-hat, effective sample sizes and divergences, and whether to trust the fit."""
-        return diagnose(self._spec, self._posterior, self.idata["sample_stats"].to_dataset())
+        statistics = self.idata["sample_stats"].to_dataset()
+        if not self._spec.has_rows:
+            return saved_diagnostics(statistics)
+        return diagnose(self._spec, self._posterior, statistics)
 
     @cached_property
     def robust(self) -> Robust | None:
@@ -156,6 +176,7 @@ class Fit[M: _Specified]:
         prob: float = 0.89,
         seed: Any = None,
         *,
+        at: float | str | None = None,
         progress: bool = True,
     ) -> pd.DataFrame:
         """Summarise a quantity's posterior for each row.
@@ -171,8 +192,12 @@ class Fit[M: _Specified]:
         what : str
             ``"mean"`` (always E[Y], zeros included), ``"variance"``, ``"prob_zero"``,
             ``"prob_recorded_zero"`` (which adds values hidden by a detection limit or by
-            rounding), ``"prob_structural"``, ``"mean_if_positive"``, ``"var_if_positive"``, or
-            ``"y"`` for a new observation as it would be recorded.
+            rounding), ``"prob_structural"``, ``"prob_occupied"``, ``"mean_if_positive"``,
+            ``"var_if_positive"``, ``"recorded_mean"``, ``"base_mean"`` (the family's own, such as
+            a probability of detection), or ``"y"`` for a new observation as it would be recorded.
+            ``"quantile"``, ``"prob_exceed"`` and ``"limited_mean"`` (of min(Y, at)) need ``at``.
+        at : float or str, optional
+            A probability for a quantile, and otherwise an amount. It may be a column.
         progress : bool
             Whether to show a progress bar once it has taken two seconds.
 
@@ -182,15 +207,74 @@ class Fit[M: _Specified]:
             ``mean``, ``sd``, ``lower``, ``upper`` and ``median``, on the index of ``new``. A mean
             or sd that a few draws would set is missing, and a ``zm.FitWarning`` says why.
         """
-        request = Prediction.check(*self._reported, new, what, seed)
-        return noted(request.summary(prob, progress), self.robust)
+        return self._prediction(new, what, at, seed).summary(prob, self.robust, progress)
 
-    def predict_draws(self, new: Any = None, what: str = "mean", seed: Any = None) -> xr.DataArray:
+    def predict_draws(
+        self,
+        new: Any = None,
+        what: str = "mean",
+        seed: Any = None,
+        *,
+        at: float | str | None = None,
+    ) -> xr.DataArray:
         """Return what ``predict`` summarises, with dimensions (chain, draw, row)."""
-        request = Prediction.check(*self._reported, new, what, seed)
-        group = self.idata["robust_posterior" if self.robust else "posterior"].to_dataset()
-        array = request.array(group["chain"], group["draw"])
-        return array.assign_attrs(robust=str(self.robust)) if self.robust else array
+        return self._labelled(self._prediction(new, what, at, seed).array)
+
+    def total(
+        self,
+        new: Any = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        what: str = "mean",
+        times: float | str | None = None,
+        at: float | str | None = None,
+        prob: float = 0.89,
+        seed: Any = None,
+        progress: bool = True,
+    ) -> Total:
+        """Summarise a sum over rows, taken draw by draw: a premium, an index or a reserve.
+
+        Rows of one new group share its effects and its state. Rows count as often as their
+        ``repeats=`` column says.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            As in ``predict``. By default, the fitted rows.
+        by : str or list of str, optional
+            Columns whose levels each get a total.
+        what, at
+            As in ``predict``, if the quantity adds up. ``"y"`` adds the outcomes' own noise, and
+            ``"occupied"`` counts the groups whose state allows a positive, given their data.
+        times : float or str, optional
+            A number or a column that multiplies each row, such as a cell's area.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
+
+        Returns
+        -------
+        Total
+            A DataFrame with a row for each level, and ``.plot()``.
+        """
+        asked: dict[str, Any] = {"by": by, "what": what, "times": times, "at": at}
+        request = Summation.check(*self._reported, new, as_seed(seed), **asked)
+        return request.table(prob, self.robust, progress)
+
+    def total_draws(
+        self,
+        new: Any = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        what: str = "mean",
+        times: float | str | None = None,
+        at: float | str | None = None,
+        seed: Any = None,
+        progress: bool = True,
+    ) -> xr.DataArray:
+        """Return what ``total`` summarises, by chain, draw and level."""
+        asked: dict[str, Any] = {"by": by, "what": what, "times": times, "at": at}
+        request = Summation.check(*self._reported, new, as_seed(seed), **asked)
+        return self._labelled(partial(request.array, progress=progress))
 
     def prob_all_zero(
         self, new: Any = None, group: str | None = None, prob: float = 0.89
@@ -231,9 +315,20 @@ class Fit[M: _Specified]:
         return self._widened(lambda draws: events(draws, prob, self._seed(seed)))
 
     def effect(
-        self, column: str, values: Sequence[Any] | None = None, prob: float = 0.89
+        self,
+        column: str,
+        values: Sequence[Any] | None = None,
+        prob: float = 0.89,
+        *,
+        what: str = "mean",
+        scale: str = "difference",
+        by: str | Sequence[str] | None = None,
+        new: Any = None,
+        pairwise: bool = False,
+        at: float | str | None = None,
+        progress: bool = True,
     ) -> Effect:
-        """Return a column's average effect on E[Y], split into occurrence and amount.
+        """Return a column's average effect. That on E[Y] is split into occurrence and amount.
 
         Parameters
         ----------
@@ -242,8 +337,57 @@ class Fit[M: _Specified]:
             values gives contrasts with its first level.
         values : list, optional
             Contrast these values with the first of them instead.
+        what, at
+            As in ``predict``, except for ``"y"``.
+        scale : {"difference", "ratio"}
+            A ratio is of two averages, as a tariff's relativities are. For a slope it is the
+            factor for one unit.
+        by : str or list of str, optional
+            Columns within whose levels the rows are averaged.
+        new : DataFrame, optional
+            The rows to average over. By default, the fitted ones.
+        pairwise : bool
+            Contrast every pair of values.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
         """
-        return Effect(*self._reported, self.robust, column, values, prob)
+        asked = {"what": what, "at": at, "scale": scale, "by": by, "new": new, "pairwise": pairwise}
+        more = {"seed": self._seed(None), "progress": progress}
+        request = Contrasts.check(self._spec, column, values, **asked, **more)
+        return Effect(*self._reported, self.robust, request, prob)
+
+    def evaluate(
+        self,
+        new: Any,
+        by: str | Sequence[str] | None = None,
+        *,
+        prob: float = 0.89,
+        seed: Any = None,
+        progress: bool = True,
+    ) -> Evaluation:
+        """Score the fit on rows that it has not seen.
+
+        Each row is scored given the fitted ones alone. A known group has its fitted effects and
+        state, and a new group's are integrated out.
+
+        Parameters
+        ----------
+        new : DataFrame
+            Rows with the response, the predictors and the exposure.
+        by : str or list of str, optional
+            Columns in whose levels the observed total and zeros are set against those expected.
+        progress : bool
+            Whether to show a progress bar once it has taken two seconds.
+        """
+        request = Prediction(*self._reported, observed_rows(self._spec, new), "y", self._seed(seed))
+        return Evaluation(self._draws, request, self.robust, by, prob, progress)
+
+    def r_squared(self, prob: float = 0.89, *, progress: bool = True) -> pd.DataFrame:
+        """Summarise the share of the variance of y that the rows' means explain.
+
+        With groups it is given twice: with their fitted effects and states, and averaged over them.
+        """
+        return noted(r_squared(self._reported, prob, self._seed(None), progress), self.robust)
 
     def check(
         self,
@@ -301,19 +445,20 @@ class Fit[M: _Specified]:
         return loo_residuals(self._draws, self._seed(seed))
 
     def plot(self, kind: str = "distribution", group: Any = None, seed: Any = None) -> "Figure":
-        """Draw the fit against its data.
+        """Draw the fit against its data, or its terms.
 
         Parameters
         ----------
         kind : str
             ``"distribution"`` (a rootogram, or the positives), ``"calibration"`` (of the
-            probability of a zero), ``"group_zeros"``, ``"residuals"`` or ``"loo_pit"``.
+            probability of a zero), ``"group_zeros"``, ``"residuals"`` or ``"loo_pit"``. Or,
+            with no data, ``"group_effects"`` or ``"smooths"``.
         group : str, optional
             The grouping for ``"group_zeros"``.
         """
         from zeromass.checks.figures import Figures  # Matplotlib is slow to import.
 
-        return Figures(self._draws, self._seed(seed)).draw(kind, group)
+        return Figures(self._draws, self._reported, self.robust, self._seed(seed)).draw(kind, group)
 
     def loo(
         self,
@@ -386,7 +531,9 @@ class Fit[M: _Specified]:
         """
         return with_large_groups(self.idata, self._draws, leave_out, self._seed(seed))
 
-    def save(self, path: str | os.PathLike[str], keep: Sequence[str] = ()) -> None:
+    def save(
+        self, path: str | os.PathLike[str], keep: Sequence[str] = (), *, data: bool = True
+    ) -> None:
         """Write the fit as one netCDF file, which ``zm.load`` and ArviZ open.
 
         It holds the draws, the frame's index and the columns in use. If writing fails, a file
@@ -396,13 +543,26 @@ class Fit[M: _Specified]:
         ----------
         keep : list of str
             Further columns to save, for later checks or for ``leave_out=``.
+        data : bool
+            With False, no fitted row is saved. The fit then predicts and scores new rows as
+            before, and refuses what needs the fitted ones.
         """
-        storage.save(self._spec, self.idata, path, keep)
+        own, wide = self._reported
+        sets = {"estimates": own, "robust_posterior": wide} if wide else {}
+        storage.save({"posterior": self._draws, **sets}, self.idata, path, keep, data)
 
-    def report(self, path: str | os.PathLike[str], group: Any = None, by: Any = None) -> None:
-        """Write one self-contained HTML page. ``group`` and ``by`` are as in ``check``."""
-        from zeromass.io.report import write_report  # Matplotlib is slow to import.
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        group: Any = None,
+        by: Any = None,
+        *,
+        progress: bool = True,
+    ) -> None:
+        """Write one self-contained HTML page. The other arguments are as in ``check``."""
+        from zeromass.checks.figures import Figures  # Matplotlib is slow to import.
+        from zeromass.io.report import write_report
 
+        figures = Figures(self._draws, self._reported, self.robust, self._seed(None))
         tables = {"diagnostics": self.diagnostics, "summary": self._shown_summary()}
-        tables["robust"] = self.robust
-        write_report(path, self._draws, self._seed(None), group, by, **tables)
+        write_report(path, figures, group, by, progress, **tables)

@@ -129,13 +129,20 @@ class Model:
         """A table of every parameter's prior, under the names that ``priors=`` takes."""
         return prior_table(self._spec.priors)
 
-    def to_pymc(self) -> pm.Model:
+    def to_pymc(self, **terms: Callable[[pd.DataFrame], Any]) -> pm.Model:
         """Return the same model for PyMC's own functions, with the same posterior variables.
 
         Rows with ``repeats=`` are written out. Under a ``GroupState`` the rows have only a joint
         log-likelihood, so use ``Fit.loo`` and not ``pm.compute_log_likelihood``.
+
+        Parameters
+        ----------
+        **terms
+            Terms of your own for ``mean``, ``dispersion``, ``zero`` or ``state``. Each is a
+            function of the fitted rows, which is called inside the PyMC model. It may make
+            variables, and returns what to add to that part's linear predictor in each row.
         """
-        return to_pymc(self._spec)
+        return to_pymc(self._spec, **terms)
 
     def prior_check(
         self,

@@ -15,7 +15,6 @@ import zeromass as zm
 from tests.helpers import fit_at
 from zeromass.checks.cells import cells_of
 from zeromass.design.frames import as_frame
-from zeromass.design.new_rows import as_new_rows
 
 ROW = np.arange(24)
 Y = ROW % 5
@@ -204,10 +203,10 @@ def test_numbers_dates_and_durations_are_not_taken_for_each_other(term, before):
     for now, values in KINDS.items():
         for new in ({"v": values[:2]}, {"v": arrow(values[:2])}, {"v": [values[0], None]}):
             if now == before:
-                assert as_new_rows(new, spec.frame, spec.design)["v"][0] == values[0]
+                assert spec.design.new_rows(new)["v"][0] == values[0]
                 continue
             with pytest.raises(zm.DataError, match=f"'v' held {before}.*holds {now}"):
-                as_new_rows(new, spec.frame, spec.design)
+                spec.design.new_rows(new)
 
 
 def test_a_year_is_not_a_day_in_1975():
@@ -228,15 +227,15 @@ def test_local_times_are_not_taken_for_utc():
         for new in (local.tz_convert("UTC"), *[local] * (before is local)):
             assert_allclose(fit.predict({"v": new})["mean"], np.exp(1e-3 * days))
         with pytest.raises(zm.DataError, match="'v' has a time zone in only one"):
-            as_new_rows({"v": now}, spec.frame, spec.design)
+            spec.design.new_rows({"v": now})
 
 
 def test_an_exposure_of_1_is_a_day_but_a_day_is_not_a_unit():
     spec = model("y ~ 1", {"exposure": "t"}, t=KINDS["durations"])._spec
-    assert as_new_rows({"t": [1]}, spec.frame, spec.design)["t"][0] == 1
+    assert spec.design.new_rows({"t": [1]})["t"][0] == 1
     spec = model("y ~ 1", {"exposure": "t"}, t=KINDS["numbers"])._spec
     with pytest.raises(zm.DataError, match="'t' held numbers"):
-        as_new_rows({"t": KINDS["durations"]}, spec.frame, spec.design)
+        spec.design.new_rows({"t": KINDS["durations"]})
 
 
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=60), st.integers(10, 15))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import zeromass as zm
 from tests.helpers import fit_at
-from zeromass.prediction import counterfactual, effect
+from zeromass.prediction import contrasts, counterfactual
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=200), RNG.poisson(2, 200)
@@ -120,7 +120,7 @@ def test_the_curve_is_that_of_all_rows_however_skewed_they_are(size):
 
 def test_fewer_draws_change_an_effect_by_their_monte_carlo_error(rain_tweedie, monkeypatch):
     whole = rain_tweedie.effect("location")
-    monkeypatch.setattr(effect, "_BUDGET", 1)
+    monkeypatch.setattr(contrasts, "_BUDGET", 1)
     thinned = rain_tweedie.effect("location")
     assert "draws" not in repr(whole)
     assert "from 400 of the 4,000 draws" in repr(thinned)

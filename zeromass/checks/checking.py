@@ -56,6 +56,7 @@ def fitted_means(draws: Draws) -> np.ndarray:
 
 def check_prior(spec: Specification, draws: int, seed: Any, **request: Any) -> Check:
     """Set the data against replicates from the priors."""
+    spec.require_rows()
     check_limited("draws", draws, _MOST_PRIOR_DRAWS)
     check_room(spec, draws)
     prior = Draws.of(spec, draw_prior(spec, draws, seed := as_seed(seed)))

@@ -12,8 +12,11 @@ from zeromass.checks.checking import check_draws, fitted_means, replicates
 from zeromass.checks.residuals import loo_residuals
 from zeromass.errors import ModelError, check_choice
 from zeromass.inference.posterior import Draws
+from zeromass.inference.robust.result import Robust
 from zeromass.plots import fit as plots
+from zeromass.plots import intervals
 from zeromass.plots.panel import plot_group_zeros
+from zeromass.prediction import terms
 from zeromass.prediction.predictive import Predictive
 
 _BUDGET, _FEWEST, _MOST = 20_000_000, 100, 400
@@ -23,6 +26,11 @@ CAPTIONS = {
     "residuals": "Quantile residuals, each given the other rows. They should be standard normal.",
     "loo_pit": "Rows' places in their LOO predictions. The curve should stay in the band.",
 }
+_SCALE = "on the scale of the linear predictor, with 89% intervals."
+TERMS = {
+    "group_effects": (terms.group_effects, intervals.plot_caterpillars, f"Medians {_SCALE}"),
+    "smooths": (terms.smooths, intervals.plot_smooths, f"Curves about their averages {_SCALE}"),
+}
 
 
 @dataclass
@@ -30,7 +38,15 @@ class Figures:
     """Draws ``Fit.plot``'s figures, which share their residuals and replicates."""
 
     draws: Draws
+    reported: tuple[Draws, Draws | None]
+    robust: Robust | None
     seed: int
+
+    def of_terms(self, kind: str) -> Figure | None:
+        """Return the figure of the group effects or of the smooths, if the model has any."""
+        summarise, draw, note = TERMS[kind]
+        tables = summarise(self.reported, 0.89)
+        return draw(tables, f"{note} {self.robust or ''}".strip()) if tables else None
 
     @cached_property
     def _residuals(self) -> pd.DataFrame:
@@ -43,7 +59,12 @@ class Figures:
 
     def draw(self, kind: str, group: Any = None) -> Figure:
         """Return one figure."""
-        check_choice("kind", kind, [*CAPTIONS, "group_zeros"])
+        check_choice("kind", kind, [*CAPTIONS, "group_zeros", *TERMS])
+        if kind in TERMS:
+            if (figure := self.of_terms(kind)) is None:
+                example = "s(x)" if kind == "smooths" else "(1 | g)"
+                raise ModelError(f"This model has no {kind} to draw. Add a term such as {example}.")
+            return figure
         draws, seed = self.draws, self.seed
         spec, copies = draws.spec, draws.spec.copies()
         if kind == "group_zeros":

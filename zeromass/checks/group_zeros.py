@@ -11,14 +11,13 @@ from zeromass.comparison.levels import dimensions, nested_levels, varying_groups
 from zeromass.comparison.marginal import Level
 from zeromass.comparison.plan import Plan
 from zeromass.comparison.units import merge_equal
-from zeromass.design.design import read_repeats
 from zeromass.design.frames import require_columns
 from zeromass.design.groups import group_rows, lies_within
 from zeromass.design.rows import Rows, number_distinct, summing
 from zeromass.errors import DataError, ModelError
 from zeromass.inference.posterior import Draws
 from zeromass.inference.summary import summarise
-from zeromass.prediction.prediction import frame_to_predict
+from zeromass.prediction.selection import Selection
 
 _MOST_PAIRS = 200_000
 _BUDGET, _FEWEST_DRAWS = 400_000_000, 400
@@ -30,16 +29,10 @@ def _fresh_groups(draws: Draws, new: Any, group: str | None) -> tuple[Plan, pd.I
     group = group or spec.own_group
     if group is None:
         raise ModelError("This model has no grouping of its own. Name a column with group=.")
-    frame = frame_to_predict(spec, new)
+    selection = Selection.counted(spec, new)
+    frame, rows = selection.frame, selection.rows
     require_columns(frame, spec.design.roles.recording_columns)
-    rows = spec.rows if new is None else spec.design.encode(frame)[0]
-    if new is not None and spec.design.roles.repeats in frame:
-        repeats = read_repeats(frame.iloc[rows.position], spec.design.roles.repeats)
-        rows = replace(rows, repeats=repeats).take(repeats > 0)
-    if len(rows) == 0:
-        raise DataError("new has no complete row with any exposure, so it has no group.")
-    source = spec.frame if new is None else frame
-    labels, unit = group_rows(source.iloc[rows.position], "group", group)
+    labels, unit = group_rows(frame.iloc[rows.position], "group", group)
     if absent := [name for name in spec.design.groupings if name not in rows.codes]:
         raise DataError(f"new needs the column {absent[0]!r}, to say which rows share a group.")
     zeros = dict.fromkeys(("y", *spec.design.roles.observed), np.zeros(len(rows)))

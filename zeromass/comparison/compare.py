@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from zeromass.comparison.scores import KFold, LeaveOneOut, Observations
+from zeromass.comparison.evaluation import Evaluation
+from zeromass.comparison.scores import KFold, LeaveOneOut, Observations, standard_error
 from zeromass.errors import ModelError, in_words
 
 if TYPE_CHECKING:
@@ -32,6 +33,9 @@ class Scorable(Protocol):
 
     def loo(self, leave_out: str | None, *, progress: bool) -> LeaveOneOut:
         """Return its leave-one-out scores."""
+
+    def evaluate(self, new: Any, *, progress: bool) -> Evaluation:
+        """Return its scores on other rows."""
 
     def check(self, group: Any, *, progress: bool) -> Any:
         """Return its posterior predictive check."""
@@ -61,9 +65,10 @@ def compare(
     fits: Mapping[str, Scorable | LeaveOneOut | KFold],
     leave_out: str | None = None,
     *,
+    data: Any = None,
     progress: bool = True,
 ) -> Comparison:
-    """Compare fits of the same data by cross-validation.
+    """Compare fits by cross-validation on their common data, or on rows that none has seen.
 
     Parameters
     ----------
@@ -71,6 +76,8 @@ def compare(
         Two or more fits by name, or results of their ``loo`` or ``kfold``.
     leave_out : str, optional
         A column whose whole groups are left out. By default, single rows are.
+    data : DataFrame, optional
+        Such rows, which each fit then scores as ``Fit.evaluate`` does.
     progress : bool
         Whether to show a progress bar once a step has taken two seconds.
 
@@ -79,7 +86,8 @@ def compare(
     Comparison
         ArviZ's table, unrounded. ``elpd_diff`` is the distance from the best model and ``dse``
         its standard error; ``weight`` is the stacking weight; ``total_ratio`` is the fitted total
-        over the observed one; ``failed_checks`` lists what ``fit.check()`` rejects. If rows are
+        over the observed one; ``failed_checks`` lists what ``fit.check()`` rejects. With ``data``
+        the total is of those rows, and there is no check. If rows are
         left out and a model has groups, the standard errors are clustered by the coarsest such
         grouping.
 
@@ -98,6 +106,16 @@ def compare(
             raise ModelError(f"{name!r} is a {type(item).__name__}, not the result of model.fit().")
     models: dict[str, Scorable] = {k: v for k, v in fits.items() if isinstance(v, Scorable)}
     scored: dict[str, Any] = {name: item for name, item in fits.items() if name not in models}
+    totals: dict[str, pd.Series] = {}
+    if data is not None:
+        if scored or leave_out is not None:
+            raise ModelError(
+                "With data=, compare scores each row of it. Pass fits, and no leave_out=."
+            )
+        for name, fit in models.items():
+            found = fit.evaluate(data, progress=progress)
+            scored[name], totals[name] = found.as_scores(), found.table.iloc[0]
+        models = {}
     seen = {name: fit.observations(leave_out) for name, fit in models.items()}
     seen |= {name: score.observations for name, score in scored.items()}
     first, *others = fits
@@ -121,47 +139,49 @@ def compare(
     # All face the same grouping, whether or not they model it.
     common = clusters[cluster] if cluster else leave_out
     checks = {name: fit.check(common, progress=progress) for name, fit in models.items()}
+    totals |= {name: own.table.loc["total"] for name, own in checks.items()}
+    if totals:
+        sums = pd.DataFrame(totals).T
+        table["total_ratio"] = sums["expected"] / sums["observed"]
+    if data is not None:
+        del table["p"]
     if checks:
-        totals = pd.DataFrame({name: own.table.loc["total"] for name, own in checks.items()}).T
-        table["total_ratio"] = totals["expected"] / totals["observed"]
         kinds = {k: [name.partition("[")[0] for name in own.failed] for k, own in checks.items()}
         table["failed_checks"] = pd.Series(
             {k: ", ".join(dict.fromkeys(v)) for k, v in kinds.items()}
         )
-    table.verdict = _verdict(table, cluster, checks)
+    table.verdict = _verdict(table, cluster, totals)
     return table
 
 
 def _cluster_errors(table: pd.DataFrame, pointwise: pd.DataFrame, cluster: np.ndarray) -> None:
-    def error(values: pd.DataFrame) -> pd.Series:
-        sums = (values - values.mean()).groupby(cluster).sum()
-        return np.sqrt((sums**2).sum() * len(sums) / (len(sums) - 1))
-
-    table["se"] = error(pointwise)
-    table["dse"] = error(pointwise.sub(pointwise[table.index[0]], axis=0))
+    table["se"] = standard_error(pointwise, cluster)
+    table["dse"] = standard_error(pointwise.sub(pointwise[table.index[0]], axis=0), cluster)
     table["p_worse"] = norm.cdf(-table["elpd_diff"] / table["dse"].where(table["dse"] > 0))
 
 
-def _missed_total(table: pd.DataFrame, check: Any) -> list[str]:
+def _missed_total(table: pd.DataFrame, total: pd.Series) -> list[str]:
     """Say so if the best model misses the total, which its log score hardly feels."""
-    best, misses, total = table.index[0], table["total_ratio"] - 1, check.table.loc["total"]
+    best, misses = table.index[0], table["total_ratio"] - 1
     if not abs(misses[best]) >= _MISSED_TOTAL:
         return []
-    fitted, observed = (
+    expected, observed = (
         f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
         for value in total[["expected", "observed"]]
     )
     side, nearest = "above" if misses[best] > 0 else "below", misses.abs().idxmin()
-    chance = ", which chance could explain" * bool(total["p_value"] > 0.05)
+    chance = ", which chance could explain" * bool(
+        total["lower"] <= total["observed"] <= total["upper"]
+    )
     sentence = (
-        f"The fitted total of {best!r} is {abs(misses[best]):.0%} {side} the observed one "
-        f"({fitted} against {observed}){chance}."
+        f"The expected total of {best!r} is {abs(misses[best]):.0%} {side} the observed one "
+        f"({expected} against {observed}){chance}."
     )
     closer = f"That of {nearest!r} is the nearest, at {misses[nearest]:+.1%}."
     return [sentence] if nearest == best else [sentence, closer]
 
 
-def _verdict(table: pd.DataFrame, cluster: str | None, checks: Mapping[str, Any]) -> str:
+def _verdict(table: pd.DataFrame, cluster: str | None, totals: Mapping[str, pd.Series]) -> str:
     best, rest = table.index[0], table.iloc[1:]
     close = rest.index[-rest["elpd_diff"] < np.maximum(2 * rest["dse"], _SMALL_DIFFERENCE)]
     if len(close):
@@ -172,9 +192,9 @@ def _verdict(table: pd.DataFrame, cluster: str | None, checks: Mapping[str, Any]
         ]
     else:
         sentences = [f"{best!r} predicts best, by more than two standard errors."]
-    if best in checks:
-        sentences += _missed_total(table, checks[best])
-        if failed := table.at[best, "failed_checks"]:
+    if best in totals:
+        sentences += _missed_total(table, totals[best])
+        if failed := table.get("failed_checks", {}).get(best):
             sentences.append(f"{best!r} still fails its check of {failed}.")
     if cluster:
         sentences.append(f"Standard errors are clustered by {cluster}.")

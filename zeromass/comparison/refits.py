@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from zeromass.comparison.plan import Plan
 from zeromass.comparison.psis import log_mean_exp
 from zeromass.comparison.tempering import MOST_ERROR, Tempering, bridge
 from zeromass.comparison.transport import Transport
@@ -92,7 +93,8 @@ class Refitter:
         folds = list(held[:, None])
         # A fit that saw further outcomes of the unit is not the bridge's other end.
         usable = not draws.spec.design.roles.observed
-        ends = [_by_draw(draws, units, fold)[0] if usable else None for fold in folds]
+        plan = units.plan(draws, refitted=True)
+        ends = [scores_alone(draws, plan, fold)[0] if usable else None for fold in folds]
         return self.by_fold(draws.spec, units, folds, seed, ends)
 
     def by_fold(
@@ -124,21 +126,21 @@ def _transported(
     return transport.log_evidence_ratio(_without(spec, units, held))
 
 
-def _by_draw(
-    draws: Draws, units: Units, held: np.ndarray, reduce: Any = np.asarray
+def scores_alone(
+    draws: Draws, plan: Plan, held: np.ndarray, reduce: Any = np.asarray
 ) -> tuple[np.ndarray, bool]:
-    """Return the units' log probabilities by (draw, unit), and whether an integral failed.
+    """Return some units' log probabilities by (draw, unit), and whether an integral failed.
 
     ``reduce`` is applied to each block of them, and must keep the units on the last axis.
     """
-    plan = units.plan(draws, refitted=True).alone(held)
+    plan = plan.alone(held)
     scored = plan.scores(thin_to_budget(draws, plan), lambda _, of_y, fitted: reduce(of_y))
     numbers, results, failed = (np.concatenate(own, -1) for own in zip(*scored, strict=True))
     own = np.argsort(numbers)[: len(held)]
     return results[..., own], bool(failed[own].any())
 
 
-def _average(of_y: np.ndarray) -> np.ndarray:
+def average_with_error(of_y: np.ndarray) -> np.ndarray:
     """Return the log of each unit's mean probability, and its error for independent draws."""
     variance = np.square(softmax(of_y, axis=0) - 1 / len(of_y)).sum(axis=0)
     return np.array([log_mean_exp(of_y), np.sqrt(variance)])
@@ -155,7 +157,7 @@ def refit_scores(
     """Fit without some units. Return their scores, and any reason to distrust those.
 
     The design and the priors stay as they were, so a level with no rows left has its prior.
-    ``including`` is ``_by_draw`` of a single unit under the posterior that has seen it.
+    ``including`` is ``scores_alone`` of a single unit under the posterior that has seen it.
     """
     training, problems = _without(spec, units, held), list[str]()
     rng = np.random.default_rng(seed)
@@ -173,8 +175,8 @@ def refit_scores(
         return np.transpose([bridge(own, including[:, 0]) for own in of_y.T])
 
     draws = fit(training)
-    reduce = _average if including is None else bridged
-    (scores, errors), failed = _by_draw(draws, units, held, reduce)
+    reduce = average_with_error if including is None else bridged
+    (scores, errors), failed = scores_alone(draws, units.plan(draws, True), held, reduce)
     problems += ["An integral over a held-out group's effects did not converge."] * failed
     # An estimate that rests on a few draws is usually too low, and may be so by any amount.
     outliers = np.argsort(-errors)[: np.sum(errors > MOST_ERROR)]

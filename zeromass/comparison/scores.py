@@ -120,6 +120,13 @@ def by_unit(values: np.ndarray, labels: pd.Index) -> xr.DataArray:
     return xr.DataArray(values, {labels.name: labels.to_flat_index().to_numpy()}, labels.name)
 
 
+def standard_error(scores: Any, cluster: np.ndarray | None) -> Any:
+    """Return that of the sum of a Series, or of each column of a table, over any clusters."""
+    sums = scores - scores.mean()
+    sums = sums if cluster is None else sums.groupby(cluster).sum()
+    return np.sqrt((sums**2).sum() * len(sums) / max(len(sums) - 1, 1))
+
+
 def totals(
     elpd: np.ndarray, effective: np.ndarray, labels: pd.Index, n_draws: int
 ) -> dict[str, Any]:

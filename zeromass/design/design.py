@@ -1,7 +1,8 @@
 """All of a model's formulas and columns, checked and frozen on the training data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from zeromass.design.format_1 import count_orders
 from zeromass.design.formula import RightSide, refuse_bare_powers, refuse_namesakes
 from zeromass.design.frames import Column, complete_rows, read_numbers, require_columns
 from zeromass.design.groups import Grouping, group_columns, lies_within
+from zeromass.design.new_rows import Kind, as_new_rows
 from zeromass.design.parts import Part
 from zeromass.design.periods import Periods
 from zeromass.design.recording import Recording, recording_data
@@ -82,6 +84,10 @@ class Design:
         The positions of the training rows that have all of those.
     first_time
         The earliest of a state's times, from which the input ``time`` counts.
+    kinds
+        What the columns that new rows need held.
+    response
+        Its expression, unless it is a column.
     """
 
     roles: Roles
@@ -91,6 +97,15 @@ class Design:
     parts: Mapping[str, Part]
     groupings: Mapping[str, Grouping]
     first_time: float
+    kinds: Mapping[str, Kind]
+    response: Vector | None
+
+    @property
+    def data_names(self) -> tuple[str, ...]:
+        """The names in the fitted rows' ``data``."""
+        roles = self.roles
+        others = {"time": roles.state_time, "log_exposure": roles.exposure}
+        return "y", *roles.recording, *(name for name in others if others[name]), *roles.observed
 
     def cautions(self, rows: Rows) -> list[str]:
         """Return a sentence for each term that is valid, but is unlikely to be what was meant."""
@@ -106,11 +121,11 @@ class Design:
         return max(count_orders(encoding.expressions, names) for encoding in encodings)
 
     @classmethod
-    def learn(cls, roles: Roles, frame: pd.DataFrame) -> tuple["Design", Rows]:
-        """Return the design and the rows that inform the fit."""
+    def learn(
+        cls, roles: Roles, frame: pd.DataFrame, saved: "Design | None" = None
+    ) -> tuple["Design", Rows]:
+        """Return the design and the rows that inform the fit, coded as any ``saved`` one has it."""
         available, predictors = set(frame.columns), Uses()
-        once = {key: f.without_repeats(roles.legacy) for key, f in roles.formulas.items()}
-        roles = replace(roles, formulas=once)
         for formula in roles.formulas.values():
             predictors.update(formula.uses(available, roles.legacy))
         if not roles.legacy:
@@ -129,20 +144,50 @@ class Design:
         if frame.empty:
             raise DataError("The data have no complete rows to fit.")
 
-        y, repeats = _response(roles, frame, sources), read_repeats(frame, roles.repeats)
+        response = None
+        if sources != [roles.response_name]:
+            code = roles.response.strip("{}")
+            response = Vector.learn(code, _as_read(frame, sources), roles.legacy)[0]
+        y, repeats = _response(roles, frame, response), read_repeats(frame, roles.repeats)
         informative = _informative(roles, y, repeats, _exposure(frame, roles.exposure))
         frame, repeats = frame[informative], repeats[informative]
-        columns = tuple(Column.learn(frame[n], n in predictors.factors) for n in predictors.columns)
-        clean = _read(columns, frame)
-        parts = {k: Part.learn(k, terms, clean, repeats, roles.legacy) for k, terms in once.items()}
+        learnt = (Column.learn(frame[n], n in predictors.factors) for n in predictors.columns)
+        clean = _read(columns := saved.columns if saved else tuple(learnt), frame)
+        known = saved.parts if saved else {}
+        parts = {
+            name: Part.learn(name, terms, clean, repeats, roles.legacy, known.get(name))
+            for name, terms in roles.formulas.items()
+        }
         found = {name: Grouping.learn(names, frame) for name, names in groups.items()}
         first = read_numbers(frame[roles.state_time]).min() if roles.state_time else 0.0
-        design = cls(roles, columns, tuple(used), complete, _nth(parts, 0), _nth(found, 0), first)
+        needed = {*predictors.columns, *sum(groups.values(), ()), *roles.recording_columns}
+        needed |= {*filter(None, [roles.exposure, roles.state_time])}
+        # Any one value shows a column's kind, unless it holds objects.
+        kinds = {
+            k: Kind.of(v if v.dtype == object else v[:1]) for k, v in frame.items() if k in needed
+        }
+        coding = _nth(parts, 0), _nth(found, 0), first, kinds, response
+        design = cls(roles, columns, tuple(used), complete, *coding)
         data = {"y": y.to_numpy()[informative], **design._row_data(frame)}
         data |= {key: read_numbers(frame[name]).to_numpy() for key, name in roles.observed.items()}
         rows = Rows(complete[informative], repeats, _nth(parts, 1), _nth(found, 1), data)
         design._check_state(frame, rows)
         return design, rows
+
+    def new_rows(self, new: Any) -> pd.DataFrame:
+        """Return a user's rows as a frame, if their columns hold what the fitted ones did."""
+        return as_new_rows(new, self.kinds, self.roles.exposure)
+
+    @property
+    def response_columns(self) -> list[str]:
+        """The columns that the response is read from."""
+        return _response_columns(self.roles, set(self.used))
+
+    def outcomes(self, frame: pd.DataFrame) -> pd.Series:
+        """Return the response of complete rows."""
+        y = _response(self.roles, frame, self.response)
+        _refuse_unexposed(self.roles, y, _exposure(frame, self.roles.exposure) == 0)
+        return y
 
     def encode(self, frame: pd.DataFrame) -> tuple[Rows, np.ndarray]:
         """Return the rows of a frame to predict, and the positions of those with no exposure."""
@@ -212,25 +257,32 @@ def _response_columns(roles: Roles, available: set[str]) -> list[str]:
     return list(Expression.parse(roles.response.strip("{}"), roles.legacy).uses(available).columns)
 
 
-def _response(roles: Roles, frame: pd.DataFrame, sources: list[str]) -> pd.Series:
+def _as_read(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    return _read(tuple(Column.learn(frame[name], False) for name in names), frame)
+
+
+def _response(roles: Roles, frame: pd.DataFrame, vector: Vector | None) -> pd.Series:
     name = roles.response_name
-    if sources == [name]:
+    if vector is None:
         values = read_numbers(frame[name]).to_numpy()
     else:
-        columns = tuple(Column.learn(frame[source], False) for source in sources)
-        values = Vector.learn(roles.response.strip("{}"), _read(columns, frame), roles.legacy)[1]
+        values = vector.encode(_as_read(frame, vector.expression.uses(set(frame.columns)).columns))
     y = pd.Series(values + 0.0, index=frame.index, name=name)  # Adding turns -0.0 into 0.0.
     remedy = "These models need y >= 0, so correct or drop them."
     refuse_rows(y, y < 0, f"The response {name!r} is negative", remedy)
     return y
 
 
+def _refuse_unexposed(roles: Roles, y: pd.Series, unexposed: np.ndarray) -> None:
+    problem = f"The response {y.name!r} is positive at an exposure ({roles.exposure!r}) of 0"
+    remedy = "Nothing can happen without exposure, so correct or drop them."
+    refuse_rows(y, unexposed & (y > 0), problem, remedy)
+
+
 def _informative(
     roles: Roles, y: pd.Series, repeats: np.ndarray, exposure: np.ndarray
 ) -> np.ndarray:
-    problem = f"The response {y.name!r} is positive at an exposure ({roles.exposure!r}) of 0"
-    remedy = "Nothing can happen without exposure, so correct or drop them."
-    refuse_rows(y, (repeats > 0) & (exposure == 0) & (y > 0), problem, remedy)
+    _refuse_unexposed(roles, y, (repeats > 0) & (exposure == 0))
     informative = (repeats > 0) & (exposure > 0)
     if not np.any(y[informative] > 0):
         raise DataError(

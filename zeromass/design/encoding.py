@@ -29,17 +29,19 @@ SPARSE_FROM, _MOST_FILLED = 2_000_000, 1 / 3
 
 
 @dataclass(frozen=True)
-class _Product:
+class Product:
     """Some columns of a term. A factor that is reduced leaves its level to an earlier term."""
 
     reduced: Mapping[Expression, bool]
     scale: float
 
     def names(self, values: Values) -> list[str]:
+        """Return their labels."""
         each = [values[e].names(reduced) for e, reduced in self.reduced.items()]
         return [":".join(names[::-1]) or "Intercept" for names in product(*each[::-1])]
 
     def columns(self, values: Values, count: int, compact: bool) -> Matrix:
+        """Return their values in ``count`` rows, sparse if ``compact``."""
         each = [values[e].columns(reduced, compact) for e, reduced in self.reduced.items()]
         if not each:
             each = [sparse.csr_array(np.ones((count, 1))) if compact else np.ones((count, 1))]
@@ -67,7 +69,7 @@ class Encoding:
     """
 
     evaluator: Evaluator
-    products: Mapping[Term, list[_Product]]
+    products: Mapping[Term, list[Product]]
     compact: bool
     labels: list[str]
     spans: Mapping[Term, range]
@@ -88,7 +90,7 @@ class Encoding:
         products = _products(terms, values)
         names = {t: [name for p in products[t] for name in p.names(values)] for t in terms}
         labels = [name for term in terms for name in names[term]]
-        spans = _spans(terms, map(len, names.values()))
+        spans = spans_of(terms, map(len, names.values()))
         encoding = cls(evaluator, products, compact, labels, spans)
         if legacy:
             encoding = encoding._without(lost_columns(labels, values))
@@ -126,7 +128,7 @@ class Encoding:
         kept = np.delete(np.arange(len(self.labels)), columns)
         sizes = (int(np.ptp(kept.searchsorted([s.start, s.stop]))) for s in self.spans.values())
         labels = [self.labels[column] for column in kept]
-        return replace(self, labels=labels, spans=_spans(self.spans, sizes), kept=kept)
+        return replace(self, labels=labels, spans=spans_of(self.spans, sizes), kept=kept)
 
     def _columns(self, terms: Iterable[Term], values: Values, count: int, compact: bool) -> Matrix:
         pieces = [p.columns(values, count, compact) for term in terms for p in self.products[term]]
@@ -156,12 +158,13 @@ def _expressions(terms: Iterable[Term]) -> list[Expression]:
     return list(dict.fromkeys(e for term in terms for e in term if not e.is_number))
 
 
-def _spans(terms: Iterable[Term], sizes: Iterable[int]) -> dict[Term, range]:
+def spans_of(terms: Iterable[Term], sizes: Iterable[int]) -> dict[Term, range]:
+    """Return the columns of terms that have so many each."""
     ends = np.cumsum([0, *sizes])
     return {term: range(ends[k], ends[k + 1]) for k, term in enumerate(terms)}
 
 
-def _products(terms: tuple[Term, ...], values: Values) -> dict[Term, list[_Product]]:
+def _products(terms: tuple[Term, ...], values: Values) -> dict[Term, list[Product]]:
     """Ask formulaic which factors each term must reduce, on one row of stand-ins."""
     by_alias = {f"v{k}": expression for k, expression in enumerate(values)}
     factors = {e: types.Factor(alias) for alias, e in by_alias.items()}
@@ -178,7 +181,7 @@ def _products(terms: tuple[Term, ...], values: Values) -> dict[Term, list[_Produ
     structure = spec.get_model_matrix(pd.DataFrame(index=[0]), stand_ins).model_spec.structure
     return {
         term: [
-            _Product({by_alias[f.factor.expr]: f.reduced for f in scoped.factors}, scoped.scale)
+            Product({by_alias[f.factor.expr]: f.reduced for f in scoped.factors}, scoped.scale)
             for scoped in found.scoped_terms
         ]
         for term, found in zip(terms, structure, strict=True)

@@ -8,7 +8,7 @@ import ast
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -237,15 +237,20 @@ def _row_by_row(name: str, arguments: list[Any], keywords: dict[str, Any]) -> An
 class Vector:
     """An expression that gives one number for each row: a response, offset or smooth's variable."""
 
-    expression: Expression
+    code: str
     evaluator: Evaluator
+
+    @cached_property
+    def expression(self) -> Expression:
+        """Its code, parsed."""
+        return Expression.parse(self.code, self.evaluator.legacy)
 
     @classmethod
     def learn(
         cls, code: str, frame: pd.DataFrame, legacy: bool = False
     ) -> tuple["Vector", np.ndarray]:
         """Return it, and its values in the training rows."""
-        vector = cls(Expression.parse(code, legacy), Evaluator(legacy))
+        vector = cls(code, Evaluator(legacy))
         if isinstance(tree := vector.expression.tree, ast.Name) and column_name(tree) in frame:
             read_numbers(frame[column_name(tree)])
         return vector, vector.encode(frame)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -37,13 +38,24 @@ class Part:
 
     @classmethod
     def learn(
-        cls, name: str, formula: RightSide, frame: pd.DataFrame, weights: np.ndarray, legacy: int
+        cls,
+        name: str,
+        formula: RightSide,
+        frame: pd.DataFrame,
+        weights: np.ndarray,
+        legacy: int,
+        saved: "Part | None" = None,
     ) -> tuple["Part", PartRows]:
-        """Return the part and its training rows."""
-        fixed, matrix = Encoding.learn(formula.linear, frame, may_be_sparse=True, legacy=legacy)
-        varying = []
-        for term in formula.groups:
-            encoding, columns = Encoding.learn(term.terms, frame, legacy=legacy)
+        """Return the part and its training rows. A ``saved`` one lacks only its scaling."""
+
+        def encoded(number: int, text: str) -> tuple[Encoding, Matrix]:
+            if saved is None:
+                return Encoding.learn(text, frame, may_be_sparse=not number, legacy=legacy)
+            return saved.encodings[number], saved.encodings[number].encode(frame)
+
+        (fixed, matrix), varying = encoded(0, formula.linear), []
+        for number, term in enumerate(formula.groups, 1):
+            encoding, columns = encoded(number, term.terms)
             if not encoding.labels:
                 raise FormulaError(f"{term} has nothing that varies. Write (1 | {term.group}).")
             if not legacy:
@@ -51,8 +63,10 @@ class Part:
             scaling = Scaling.learn(encoding, columns, frame, weights)
             varying.append(Varying(term, encoding, scaling))
         scaling = Scaling.learn(fixed, matrix, frame, weights)
-        offsets = tuple(Offset.learn(offset, frame, bool(legacy)) for offset in formula.offsets)
-        latent = tuple(call.kind(call, name, frame, weights) for call in formula.calls)
+        learnt = (Offset.learn(offset, frame, bool(legacy)) for offset in formula.offsets)
+        offsets = saved.offsets if saved else tuple(learnt)
+        calls = zip_longest(formula.calls, saved.latent if saved else ())
+        latent = tuple(term or call.kind(call, name, frame, weights) for call, term in calls)
         part = cls(fixed, scaling, offsets, tuple(varying), latent)
         for group, labels in part.varying_labels.items():
             if twice := [label for label, count in Counter(labels).items() if count > 1]:

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from zeromass.design.matrices import Matrix, vectors_of
+from zeromass.errors import DataError
 
 # Values in one block of draws by rows.
 BLOCK_VALUES = 1_000_000
@@ -87,6 +88,36 @@ class Rows(_ByRow):
         """Return ``number_distinct`` of all that the likelihood reads."""
         columns = (column for name in (*self.parts, *self.data) for column in self.columns(name))
         return number_distinct(chain(columns, self.codes.values()), len(self))
+
+
+class RowsNotSaved:
+    """Stands for the fitted rows of a fit that was saved without them, and refuses any use."""
+
+    def __len__(self) -> int:
+        raise self.refusal()
+
+    def __getattr__(self, name: str) -> Any:
+        # Copying looks for private names, and must find none.
+        raise AttributeError(name) if name.startswith("_") else self.refusal()
+
+    @staticmethod
+    def refusal() -> DataError:
+        """Return the error for a call that needs them."""
+        return DataError(
+            "This needs the fitted rows, and the fit was saved without them (data=False). Pass "
+            "rows of your own as new=, if the call takes that, or use a fit saved with its data."
+        )
+
+
+def joined(first: Any, second: Any) -> Any:
+    """Return two sets of ``Rows`` as one, with the inputs that the first has."""
+    if isinstance(first, Mapping):
+        return {key: joined(value, second[key]) for key, value in first.items()}
+    if isinstance(first, _ByRow):
+        return replace(first, **joined(vars(first), vars(second)))
+    if sparse.issparse(first):
+        return sparse.vstack([first, second], format="csr")
+    return None if first is None else np.concatenate([first, second])
 
 
 def number_distinct(columns: Iterable[np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -98,6 +98,12 @@ class Scaling:
         return gram
 
     @classmethod
+    def identity(cls, intercepts: np.ndarray) -> "Scaling":
+        """Return the scaling that changes nothing, for columns whose rows are not known."""
+        ones = np.ones(len(intercepts))
+        return cls(_diagonal(ones), ones, intercepts, ones, ())
+
+    @classmethod
     def learn(
         cls, encoding: Encoding, matrix: Matrix, frame: pd.DataFrame, weights: np.ndarray
     ) -> "Scaling":

@@ -91,14 +91,20 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Labels:
-    """A factor: its levels and contrasts, and each row's level."""
+    """A factor: its levels and contrasts, and each row's level.
+
+    Attributes
+    ----------
+    codings
+        Each level's columns, if reduced and if not. Those of a saved fit stand for its contrasts.
+    """
 
     label: str
     levels: pd.Index
     contrasts: kinds.Contrasts
     spans_intercept: bool
     codes: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
-    _codings: dict[bool, sparse.csr_array] = field(default_factory=dict)
+    codings: dict[bool, sparse.csr_array] = field(default_factory=dict)
 
     @classmethod
     def learn(
@@ -158,15 +164,15 @@ class Labels:
 
     def columns(self, reduced: bool, compact: bool) -> Matrix:
         """Return its columns, sparse if ``compact``."""
-        if reduced not in self._codings:
+        if reduced not in self.codings:
             coding: Matrix = np.zeros((1, 0))
             if not reduced or self.width > 1:
                 levels = list(self.levels)
                 coding = self.contrasts.get_coding_matrix(levels, reduced, self.filled == 1)
             coding = sparse.csr_array(coding, dtype=np.float64)
             coding.resize(self.width + 1, coding.shape[1])  # Format 1 coded a NaN as all 0.
-            self._codings[reduced] = coding
-        coding = self._codings[reduced]
+            self.codings[reduced] = coding
+        coding = self.codings[reduced]
         if compact or len(self.codes) < self.width:
             return coding[self.codes] if compact else coding[self.codes].toarray()
         return coding.toarray()[self.codes]

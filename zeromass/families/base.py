@@ -19,6 +19,8 @@ from zeromass.priors.resolution import PriorSlot
 
 # Up to this count the textbook log masses are good to 1e-8, and a quarter to a half quicker.
 SMALL_COUNT = 100_000
+# In sds of Y over its mean. A central difference is then good to about 1e-8.
+_SLOPE_STEP = 1e-4
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class Family(ABC):
         Whether a normal effect on each row's mean can't be told from its own variation.
     divisible
         Whether log P(0) is proportional to the exposure, which lets the sampler merge more rows.
+    exponential
+        Whether, at a given dispersion, it is a natural exponential family with a log link.
     dispersion_name
         What a constant dispersion is called in the posterior, or None if there is none.
     dispersion_sign
@@ -84,6 +88,7 @@ class Family(ABC):
     has_amounts: ClassVar[bool] = True
     absorbs_row_effects: ClassVar[bool] = False
     divisible: ClassVar[bool] = False
+    exponential: ClassVar[bool] = False
     dispersion_name: ClassVar[str | None] = None
     dispersion_sign: ClassVar[int] = 1
     dispersion_unit_note: ClassVar[str] = ""
@@ -113,6 +118,23 @@ class Family(ABC):
             f"The {self.name} family takes no detection_limit= or resolution=. They are for "
             'amounts: use family="tweedie", "gamma" or "lognormal".'
         )
+
+    def mean_above(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
+        """Return the mean of Y with values up to y > 0 counted as 0.
+
+        Only limited and recorded means need it. In an exponential family it is
+        mu P(Y > y) + Var(Y) dP(Y > y) / d mu.
+        """
+        if not self.exponential:
+            raise ModelError(
+                f"The {self.name} family gives no limited or recorded mean. Give it mean_above, or "
+                'take the mean of predict_draws(what="y").'
+            )
+        mu, variance = pt.exp(parameters.location), self.variance(parameters)
+        step = _SLOPE_STEP * pt.minimum(pt.sqrt(variance) / mu, 1.0)
+        moved = (replace(parameters, location=parameters.location + k * step) for k in (-1, 0, 1))
+        low, middle, high = (pt.exp(self.log_survival(y, own)) for own in moved)
+        return mu * middle + variance / mu * (high - low) / (2 * step)
 
     def check_estimates(self, y: np.ndarray, extra: Mapping[str, float]) -> None:  # noqa: B027
         """Stop a fit of unrounded y whose extra parameters show that it has gone wrong."""

@@ -29,6 +29,9 @@ class Bernoulli(Family):
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         return pt.switch(y < 1, log_sigmoid(parameters.location), -np.inf)
 
+    def mean_above(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
+        return pt.exp(self.log_survival(y, parameters))
+
     def log_mean(self, parameters: Parameters) -> TensorVariable:
         return log_sigmoid(parameters.location)
 

@@ -26,6 +26,7 @@ class Gamma(Family):
     """
 
     name = "gamma"
+    exponential = True
     dispersion_name = "shape"
     dispersion_sign = -1
 

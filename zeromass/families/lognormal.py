@@ -32,6 +32,10 @@ class LogNormal(Family):
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         return log_normal_cdf(-_standardised(y, parameters))
 
+    def mean_above(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
+        shifted = pt.exp(parameters.log_dispersion) - _standardised(y, parameters)
+        return pt.exp(parameters.location + log_normal_cdf(shifted))
+
     def log_between(self, low: Any, high: Any, parameters: Parameters) -> TensorVariable:
         if isinstance(low, float) and low == 0:
             return log_normal_cdf(_standardised(high, parameters))

@@ -55,6 +55,7 @@ class NegativeBinomial(Family):
     name = "negative_binomial"
     has_zeros = True
     discrete = True
+    exponential = True
     dispersion_name = "shape"
     dispersion_sign = -1
 

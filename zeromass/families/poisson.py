@@ -20,6 +20,7 @@ class Poisson(Family):
     name = "poisson"
     has_zeros = True
     divisible = True
+    exponential = True
     discrete = True
 
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:

@@ -48,6 +48,7 @@ class Tweedie(CompoundFamily):
     name = "tweedie"
     has_zeros = True
     divisible = True
+    exponential = True
     dispersion_name = "phi"
     dispersion_unit_note = "for y over its mean"
 

@@ -17,8 +17,8 @@ _MOST_ROWS = 2000
 
 def cautions(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
     """Yield a sentence for each."""
-    if len(spec.frame):  # A refit has no frame, and nobody reads its estimates.
-        yield from _empty_cells(spec)
+    yield from _empty_cells(spec)
+    if len(spec.frame):  # It names a value of y, which a refit and a fit without rows must not.
         yield from _unstated_limit(spec, posterior)
 
 

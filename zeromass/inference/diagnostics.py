@@ -222,10 +222,11 @@ def _against_bounds(spec: Specification, posterior: xr.Dataset) -> Iterator[str]
 
 def _undetermined(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
     """Yield a sentence for each amount or source of zeros that the data hardly narrow."""
-    if spec.uninformed is not None and len(spec.frame):  # A refit has no frame.
-        rows = listing(spec.frame.index[spec.uninformed.positions], 3)
+    if spec.uninformed is not None:
+        positions = spec.uninformed.positions
+        rows = f"rows {listing(spec.frame.index[positions], 3)}" if len(spec.frame) else "some rows"
         yield (
-            f"No positive value informs the amount in rows {rows}, which are all zero. Their mean "
+            f"No positive value informs the amount in {rows}, which are all zero. Their mean "
             "if positive is its prior, near the typical positive, so don't report it as an "
             "estimate. Their probability of a zero is estimated as usual."
         )

@@ -106,13 +106,14 @@ class Draws:
         inputs |= {name: self.predictor(name, rows, without) for name in rows.parts}
         return inputs | {name: vector[None] for name, vector in rows.data.items()}
 
-    def log_likelihood(self, inputs: Inputs, of: str = "y") -> np.ndarray:
+    def log_likelihood(self, inputs: Inputs, of: str = "y", alone: bool = False) -> np.ndarray:
         """Return each row's log-likelihood were its group capable. Positive rows must come first.
 
         It is that of ``"y"``, of the ``"joint"`` outcomes that were fitted, or of ``"survival"``:
-        the event of a value above y.
+        the event of a value above y. With ``alone``, the state is summed out of each row.
         """
-        likelihood = self.spec.likelihood.by_row.suited_to(inputs["y"])
+        whole = self.spec.likelihood
+        likelihood = (whole if alone else whole.by_row).suited_to(inputs["y"])
         count = int(np.sum(inputs["y"] > 0))
         result, (positive, zero) = np.empty(inputs["mean"].shape), _EVENTS[of]
         for quantity, rows in ((positive, slice(count)), (zero, slice(count, None))):

@@ -17,7 +17,7 @@ COLUMNS = ["mean", "sd", "lower", "upper", "median"]
 SAMPLE_DIMS = ["chain", "draw"]
 # Fewer draws can't show a tail.
 FEWEST_DRAWS = 100
-_PACKAGE = str(Path(__file__).parents[1])
+PACKAGE = str(Path(__file__).parents[1])
 
 
 def good_k(n_draws: int) -> float:
@@ -109,7 +109,7 @@ def explain_withheld(table: pd.DataFrame, cause: str) -> None:
             f"A few enormous draws would set {', and '.join(found)}. Such numbers change from run "
             f"to run, so they are withheld: use the median and the interval. {cause}",
             FitWarning,
-            skip_file_prefixes=(_PACKAGE,),
+            skip_file_prefixes=(PACKAGE,),
         )
 
 

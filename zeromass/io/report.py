@@ -9,35 +9,70 @@ from typing import Any
 
 import jinja2
 import matplotlib.pyplot as plt
-from matplotlib.figure import Figure
 
 from zeromass.checks.checking import check_draws
-from zeromass.checks.figures import CAPTIONS, Figures
-from zeromass.inference.posterior import Draws
+from zeromass.checks.figures import CAPTIONS, TERMS, Figures
+from zeromass.errors import ModelError, ZeromassError
 from zeromass.io.files import target_path, write_atomically
+from zeromass.parallel import shown
+from zeromass.prediction.contrasts import Contrasts
+from zeromass.prediction.effect import Effect
+from zeromass.prediction.terms import r_squared
 from zeromass.priors.resolution import prior_table
 from zeromass.specification.description import describe, title
 
+_MOST_EFFECTS, _MOST_LEVELS, _EFFECT_DRAWS = 12, 50, 1000
 
-def _embedded(figure: Figure) -> str:
+
+def _embedded(figure: Any) -> str:
     buffer = BytesIO()
     figure.savefig(buffer, format="png", dpi=130)
     plt.close(figure)
     return f"data:image/png;base64,{b64encode(buffer.getvalue()).decode()}"
 
 
+def _effect(source: Figures, column: str) -> dict[str, Any]:
+    """Return a predictor's effect as a ratio, with its figure, or why it has none."""
+    draws, wide = (own and own.thin(_EFFECT_DRAWS) for own in source.reported)
+    asked = {"what": "mean", "scale": "ratio", "pairwise": False, "progress": False}
+    asked |= {"at": None, "by": None, "new": None, "seed": source.seed}
+    try:
+        request = Contrasts.check(source.draws.spec, column, None, **asked)
+        if len(request.labels) >= _MOST_LEVELS:
+            raise ModelError(f"It has {len(request.levels):,} levels. See fit.effect({column!r}).")
+        effect = Effect(draws, wide, None, request, 0.89)  # type: ignore[arg-type]
+        return {"sections": effect.sections, "figure": _embedded(effect.plot())}
+    except ZeromassError as error:
+        return {"sections": [f"{column}: {error}"], "figure": None}
+
+
 def write_report(
-    path: str | os.PathLike[str], draws: Draws, seed: int, group: Any, by: Any, **tables: Any
+    path: str | os.PathLike[str],
+    source: Figures,
+    group: Any,
+    by: Any,
+    progress: bool,
+    **tables: Any,
 ) -> None:
-    """Write the page, with a fit's ``diagnostics``, ``summary`` and ``robust``. All is escaped."""
-    spec, target = draws.spec, target_path(path)
-    check, source = check_draws(draws, seed, group, by), Figures(draws, seed)
-    figures: dict[str, Any] = {"Each statistic of the data against its replicates.": check.plot()}
-    figures |= {caption: source.draw(kind) for kind, caption in CAPTIONS.items()}
+    """Write the page, with a fit's ``diagnostics`` and ``summary``. All is escaped."""
+    spec, target = source.draws.spec, target_path(path)
+    check = check_draws(source.draws, source.seed, group, by, progress=progress)
+    columns = [column.name for column in spec.design.columns]
+    some = columns[:_MOST_EFFECTS]
+    effects = [_effect(source, name) for name in shown(some, "Effects" * progress, len(some))]
+    figures = {"Each statistic of the data against its replicates.": _embedded(check.plot())}
+    for kind in shown(CAPTIONS, "Drawing" * progress, len(CAPTIONS)):
+        figures[CAPTIONS[kind]] = _embedded(source.draw(kind))
+    terms = {kind.replace("_", " ").capitalize(): source.of_terms(kind) for kind in TERMS}
     template = (files(__package__) / "report.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     page = environment.from_string(template).render(
-        figures={caption: _embedded(figure) for caption, figure in figures.items()},
+        figures=figures,
+        effects=effects,
+        other_effects=columns[_MOST_EFFECTS:],
+        terms={name: _embedded(figure) for name, figure in terms.items() if figure},
+        r_squared=r_squared(source.reported, 0.89, source.seed, progress),
+        robust=source.robust,
         title=f"{spec.design.roles.response_name}: {title(spec)}",
         description=describe(spec),
         check=check,

@@ -1,5 +1,6 @@
 """The arguments of ``zm.Model`` as plain values, and back without running anything from them."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -8,6 +9,7 @@ import pymc as pm
 from zeromass import families, priors, zeros
 from zeromass.errors import ModelError
 from zeromass.priors.distributions import REAL, Prior
+from zeromass.priors.resolution import PriorSlot
 from zeromass.specification.specification import Specification
 
 
@@ -36,6 +38,22 @@ def rebuild_arguments(model: dict[str, Any], family: Any, mechanisms: Any) -> di
         "zeros": mechanisms or [_rebuilt(item, zeros) for item in model["zeros"]],
         "priors": {name: _rebuilt_prior(item) for name, item in model["priors"].items()},
     }
+
+
+def describe_slots(slots: Mapping[str, PriorSlot]) -> list[Any]:
+    """Return every prior in force, for a model that won't have its rows to derive them from."""
+    described = (_described_prior(name, slot.prior) for name, slot in slots.items())
+    pairs = zip(slots.values(), described, strict=True)
+    return [[slot.variable, slot.label, prior, slot.meaning, slot.given] for slot, prior in pairs]
+
+
+def rebuild_slots(described: list[Any]) -> dict[str, PriorSlot]:
+    """Return those priors by name."""
+    slots = (
+        PriorSlot(variable, label, _rebuilt_prior(prior), meaning, given=given)
+        for variable, label, prior, meaning, given in described
+    )
+    return {slot.name: slot for slot in slots}
 
 
 def is_own(item: Any, package: Any) -> bool:

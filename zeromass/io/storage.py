@@ -6,31 +6,38 @@ docs/saving.md states the format.
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from io import BytesIO
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from zeromass import families, zeros
 from zeromass.design.frames import FROM_FILE, as_frame, kind_of, require_columns
-from zeromass.errors import DataError, ZeromassError
+from zeromass.design.rows import Rows, RowsNotSaved
+from zeromass.errors import DataError, ModelError, ZeromassError
 from zeromass.inference.posterior import Draws
+from zeromass.io import without_rows
 from zeromass.io.files import target_path, write_atomically
+from zeromass.io.inference_data import with_current_statistics
 from zeromass.io.migrations import from_format_1
+from zeromass.io.saved_design import describe_design, rebuild_design
 from zeromass.io.saved_frame import frame_bytes, read_table
 from zeromass.io.saved_model import describe_model, is_own, rebuild_arguments
-from zeromass.specification.arguments import specify
+from zeromass.specification.arguments import read_arguments, specify
 from zeromass.specification.specification import Specification
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _GROUP = "zeromass"
-_SAVED = ("posterior", "sample_stats", "observed_data", "constant_data")
-_SAVED_IF_PRESENT = ("robust_posterior",)
+_SAVED = ("posterior", "sample_stats")
+_SAVED_IF_PRESENT = ("observed_data", "constant_data", "robust_posterior", without_rows.STATES)
 _PROBED_ROWS = 100
 # The file ends with this and a digest of all before it. HDF5 ignores what follows its own end.
 _SEAL = b"zeromass sha256 "
@@ -45,6 +52,8 @@ def seal(content: bytes | memoryview) -> bytes:
 def _probe(spec: Specification, posterior: xr.Dataset) -> np.ndarray:
     """Return some rows' log-likelihood at one draw, which any change of meaning would alter."""
     draws = Draws.of(spec, posterior).take(slice(1))
+    if not spec.has_rows:
+        return without_rows.probe(draws)
     chosen = np.linspace(0, len(spec.rows) - 1, _PROBED_ROWS).astype(int)
     inputs = draws.inputs(spec.rows.take(chosen[np.argsort(-spec.rows.y[chosen], kind="stable")]))
     states = [inputs[name] for name in spec.design.roles.state_parts] or [np.zeros(1)]
@@ -52,19 +61,39 @@ def _probe(spec: Specification, posterior: xr.Dataset) -> np.ndarray:
 
 
 def save(
-    spec: Specification, idata: xr.DataTree, path: str | os.PathLike[str], keep: Sequence[str]
+    sets: Mapping[str, Draws],
+    idata: xr.DataTree,
+    path: str | os.PathLike[str],
+    keep: Sequence[str],
+    data: bool,
 ) -> None:
-    """Write the fit, with the columns in use and those in ``keep``, if it loads as the same."""
-    target, keep = target_path(path), [keep] if isinstance(keep, str) else list(keep)
-    require_columns(spec.frame, keep, "keep=")
+    """Write the fit, if it loads as the same. ``sets`` are its draws, for each use of them."""
+    spec, keep = sets["posterior"].spec, [keep] if isinstance(keep, str) else list(keep)
+    if not isinstance(data, bool | np.bool_):
+        raise ModelError(f"data= takes True or False, not a {type(data).__name__}.")
+    if keep and not data:
+        raise ModelError(
+            "keep= saves columns of the fitted rows, which data=False forbids. Drop one."
+        )
+    target, groups, model = target_path(path), _saved_groups(idata), describe_model(spec)
+    learnt = {"design": describe_design(spec.design, alone=not data)}
+    if data:
+        spec.require_rows()
+        require_columns(spec.frame, keep, "keep=")
+        saved, frame = spec, _saved_frame(spec, keep)
+    else:
+        groups = without_rows.groups_without_rows(spec, groups, sets)
+        learnt |= without_rows.describe_rest(spec)
+        frame = without_rows.made_up_rows(spec)
+        saved = replace(spec, frame=frame, rows=cast(Rows, RowsNotSaved()))
     family, mechanisms = spec.likelihood.given_family, spec.likelihood.mechanisms
-    model = describe_model(spec)
     try:
-        content = _content(spec, idata, model, keep)
+        content = _content(saved, frame, groups, model, learnt)
         own_zeros = mechanisms if any(is_own(item, zeros) for item in mechanisms) else None
         own_family = family if is_own(family, families) else None
         loaded, _ = _load(content, "The file", own_family, own_zeros)
-        _require_same(spec, loaded)
+        if spec.has_rows:
+            _require_same(spec, loaded if data else _with_rows_of(loaded, spec))
     except MemoryError:
         raise
     except Exception as error:  # HDF5, Arrow and JSON each have errors of their own.
@@ -76,16 +105,34 @@ def save(
     write_atomically(target, lambda draft: draft.write_bytes(content))
 
 
+def _saved_frame(spec: Specification, keep: list[str]) -> pd.DataFrame:
+    frame = spec.frame[list(dict.fromkeys([*spec.design.used, *keep]))]
+    # Alone, an empty row would be a missing value.
+    alone = frame.shape[1] == 1 and spec.arguments["missing"] == "raise"
+    return frame.iloc[spec.design.complete] if alone else frame
+
+
+def _with_rows_of(loaded: Specification, spec: Specification) -> Specification:
+    """Return a model without rows with another's, as it codes them."""
+    coded = loaded.design.encode(spec.frame.iloc[spec.rows.position])[0]
+    rows = replace(spec.rows, parts=coded.parts, codes=coded.codes)
+    return replace(loaded, frame=spec.frame, rows=rows)
+
+
 def _content(
-    spec: Specification, idata: xr.DataTree, model: dict[str, Any], keep: list[str]
+    spec: Specification,
+    frame: pd.DataFrame,
+    groups: dict[str, xr.Dataset],
+    model: dict[str, Any],
+    learnt: dict[str, Any],
 ) -> bytes:
-    columns = list(dict.fromkeys([*spec.design.used, *keep]))
-    frame = spec.frame[columns]
-    if len(columns) == 1 and spec.arguments["missing"] == "raise":
-        frame = frame.iloc[spec.design.complete]  # Alone, an empty row would be a missing value.
-    groups = {name: _with_plain_labels(group) for name, group in _saved_groups(idata).items()}
+    groups = {name: _with_plain_labels(group) for name, group in groups.items()}
     variables = {
         "table": ("byte", np.frombuffer(frame_bytes(frame), np.uint8)),
+        "learnt": (
+            "character",
+            np.frombuffer(json.dumps(learnt, default=float).encode(), np.uint8),
+        ),
         "probe": ("value", _probe(spec, groups["posterior"])),
     }
     own = xr.Dataset(variables, attrs={"model": json.dumps(model, default=float)})
@@ -155,7 +202,15 @@ def _load(
             frame = read_table(table.tobytes()).to_pandas()
         arguments = rebuild_arguments(model, family, mechanisms)
         idata = xr.DataTree.from_dict(_saved_groups(tree))
-        probe = tree[_GROUP]["probe"].to_numpy()
+        probe, saved = tree[_GROUP]["probe"].to_numpy(), None
+        # Earlier formats have no learnt state, and learn it again from their rows.
+        if tree.attrs["zeromass_format"] >= 3:
+            learnt = json.loads(tree[_GROUP]["learnt"].to_numpy().tobytes())
+            if "tally" in learnt:
+                alone = without_rows.specify_without_rows(frame, arguments, learnt)
+                return _first_matching([alone], idata, probe), idata
+            given = {name: value for name, value in arguments.items() if name != "priors"}
+            saved = rebuild_design(learnt["design"], read_arguments(**given)[1])
     except (ZeromassError, MemoryError):
         raise
     except Exception as error:  # HDF5, Arrow and JSON each have errors of their own.
@@ -165,20 +220,13 @@ def _load(
         ) from None
     # In format 1, decimals were labelled by their text and a NaN in Arrow was not missing.
     frame = frame if arguments["legacy"] else as_frame(frame)
-    first = specify(frame=frame, **arguments)
+    first = specify(frame=frame, saved=saved, **arguments)
     # It also left to chance which of two calls with one name learnt for both.
     readings = range(2, first.design.readings + 1) if arguments["legacy"] is True else ()
     others = (specify(frame=frame, **{**arguments, "legacy": k}) for k in readings)
-    for spec in chain([first], others):
-        if _matches(spec, idata, probe):
-            break
-    else:
-        raise DataError(
-            "The saved draws don't fit the model as it was rebuilt from the file. Pass the same "
-            "family= and zeros= that it was fitted with, or else the file has been altered."
-        )
+    spec = _first_matching(chain([first], () if saved else others), idata, probe)
     spec.frame.attrs[FROM_FILE] = True
-    return spec, idata
+    return spec, with_current_statistics(idata)
 
 
 def _open(content: bytes, shown: str) -> xr.DataTree:
@@ -201,9 +249,15 @@ def _open(content: bytes, shown: str) -> xr.DataTree:
         return opened.load()
 
 
-def _matches(spec: Specification, idata: xr.DataTree, stored: np.ndarray) -> bool:
-    """Say whether the rebuilt model is the one that was saved."""
-    try:
-        return np.allclose(_probe(spec, idata["posterior"].to_dataset()), stored, 1e-6, 1e-6)
-    except (KeyError, ValueError, IndexError):
-        return False
+def _first_matching(
+    rebuilt: Iterable[Specification], idata: xr.DataTree, stored: np.ndarray
+) -> Specification:
+    """Return the model that was saved."""
+    for spec in rebuilt:
+        with suppress(KeyError, ValueError, IndexError):
+            if np.allclose(_probe(spec, idata["posterior"].to_dataset()), stored, 1e-6, 1e-6):
+                return spec
+    raise DataError(
+        "The saved draws don't fit the model as it was rebuilt from the file. Pass the same "
+        "family= and zeros= that it was fitted with, or else the file has been altered."
+    )

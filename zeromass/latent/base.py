@@ -8,6 +8,7 @@ import pandas as pd
 from pytensor.tensor import TensorVariable
 
 from zeromass.design.calls import KINDS, Call
+from zeromass.design.evaluation import Vector
 from zeromass.design.expressions import FUNCTIONS
 from zeromass.design.matrices import Basis
 from zeromass.design.rows import Rows
@@ -30,7 +31,8 @@ class LatentTerm:
     """Effects ``sd * correlate(z)``, for standard normal z, that rows read through a basis.
 
     A subclass that sets ``function`` can be written in any part's formula. It learns ``size``
-    from the training rows, and gives ``encode``. All else has a default.
+    from the training rows, and gives ``encode``. All else has a default. What it learns is saved
+    with a fit, if its attributes are numbers, text, arrays, ``Vector``s or SciPy's splines.
 
     Attributes
     ----------
@@ -101,6 +103,10 @@ class LatentTerm:
     def new_effects(self, values: Values, rows: Rows, normals: Normals) -> dict[str, np.ndarray]:
         """Draw what ``basis`` leaves out where rows have new levels, by part and (draw, row)."""
         return {}
+
+    def profile(self) -> tuple[Vector, np.ndarray, np.ndarray] | None:
+        """If it is a curve, return its variable, a grid over its range, and the basis there."""
+        return None
 
     def report(self, variables: Variables, sds: Mapping, effects: Mapping) -> None:
         """Add its posterior variables, from each component's tensors."""

@@ -8,6 +8,7 @@ from scipy.interpolate import CubicSpline, make_interp_spline
 
 from zeromass.design.bases import continued_straight
 from zeromass.design.calls import Call
+from zeromass.design.evaluation import Vector
 from zeromass.errors import DataError
 from zeromass.latent.base import LatentTerm
 
@@ -61,6 +62,10 @@ class Smooth(LatentTerm):
         heights *= np.where(heights[0] < 0, -1, 1)  # The same signs on every machine.
         self.curves = CubicSpline(knots, heights / np.linalg.norm(sizes), bc_type="natural")
         self.origin, self.span, self.size = origin, span, heights.shape[1]
+
+    def profile(self) -> tuple[Vector, np.ndarray, np.ndarray]:
+        x = np.linspace(0, 1, max(100, 3 * self.size))
+        return self.argument, self.origin + self.span * x, self.curves(x)
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the basis. Beyond the training data it continues in a straight line."""

@@ -1,8 +1,8 @@
-"""The fitted rows with one column set to other values, and averages over them."""
+"""Rows with one column set to other values, and averages over them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,17 @@ from zeromass.design.rows import Rows, blocks, number_distinct
 from zeromass.errors import ModelError, listing
 from zeromass.inference.posterior import Draws
 from zeromass.parallel import in_threads
-from zeromass.specification.specification import Specification
+from zeromass.prediction.predictive import Predictive
+from zeromass.prediction.quantities import Setting, value_of
+from zeromass.prediction.selection import Selection
 from zeromass.zeros.likelihood import Inputs, Likelihood
 
 # Values of draws by rows that stay in the processor's cache, and design cells coded at a time.
 _BLOCK_VALUES, _MOST_CELLS = 100_000, 20_000_000
+ROWS_AT_A_TIME = 100_000
 
 type Parts = Sequence[np.ndarray]
-"""P(Y > 0) and E[Y | Y > 0], each by (draw, row)."""
+"""Factors of a quantity, each by (draw, row). The mean's are P(Y > 0) and E[Y | Y > 0]."""
 
 type _OfParts = Callable[[Parts, Parts], Sequence[np.ndarray]]
 
@@ -30,18 +33,38 @@ def _two_parts(likelihood: Likelihood, inputs: Inputs) -> list[TensorVariable]:
     return [outcome.prob_positive(), outcome.mean_if_positive()]
 
 
+class Population(NamedTuple):
+    """Rows by number, with each one's level of ``by`` and its share of that level."""
+
+    among: np.ndarray
+    level: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def weighted(cls, among: np.ndarray, level: np.ndarray, weights: np.ndarray) -> "Population":
+        """Return rows whose shares are in proportion to their weights."""
+        return cls(among, level, weights / np.bincount(level, weights)[level])
+
+    def averaging(self, block: slice, count: int) -> np.ndarray:
+        """Return the matrix that takes a block's values to its part of each level's average."""
+        return (self.level[block, None] == np.arange(count)) * self.shares[block, None]
+
+
 @dataclass(frozen=True)
 class Counterfactual:
     """Sets a predictor or the exposure. Groups stay as they were, even if it also names them."""
 
-    spec: Specification
+    selection: Selection
     column: str
+    what: str
+    seed: int
+    label: str | None
 
     def rows(self, among: np.ndarray, values: Any) -> Rows:
-        """Return some of the fitted rows, by number, with these values."""
-        design, fitted = self.spec.design, self.spec.rows
-        frame = self.spec.frame[list(design.used)].iloc[fitted.position[among]]
-        plain = replace(design, groupings={})
+        """Return some of the rows, by number, with these values."""
+        design, given = self.selection.spec.design, self.selection.rows
+        frame = self.selection.frame[[k for k in design.kinds if k in self.selection.frame]]
+        frame, plain = frame.iloc[given.position[among]], replace(design, groupings={})
         try:
             rows, unexposed = plain.encode(frame.assign(**{self.column: values}))
         except EmptyCellError as error:
@@ -55,42 +78,51 @@ class Counterfactual:
             raise ModelError("An exposure in values= must be above 0.")
         if len(rows) < len(frame):
             raise ModelError(f"values= has a missing value of {self.column!r}. Leave it out.")
-        return replace(rows, codes={name: codes[among] for name, codes in fitted.codes.items()})
+        data = {**rows.data, **{k: v[among] for k, v in given.data.items() if k == "at"}}
+        return replace(rows, codes={k: codes[among] for k, codes in given.codes.items()}, data=data)
 
     def _partners(self) -> list[np.ndarray]:
         """Return what shares a term with the column, and so decides how it moves a row."""
-        spec, available = self.spec, set(self.spec.frame.columns)
+        design, rows = self.selection.spec.design, self.selection.rows
         names, codes = set[str](), []
-        for name, part in spec.design.parts.items():
-            calls = (call.expressions for call in spec.design.roles.formulas[name].calls)
+        for name, part in design.parts.items():
+            calls = (call.expressions for call in design.roles.formulas[name].calls)
             terms = [(term, None) for term in (*part.fixed.products, *calls)]
             terms += [((offset.vector.expression,), None) for offset in part.offsets]
             varying = [(t, v.term.group) for v in part.varying for t in v.encoding.products]
             for term, group in (*terms, *varying):
-                used = {name for factor in term for name in factor.uses(available).columns}
+                used = {name for factor in term for name in factor.uses(design.used).columns}
                 if self.column in used:
                     names |= used - {self.column}
-                    codes += [spec.rows.codes[group]] if group else []
-        columns = (spec.frame[name].iloc[spec.rows.position] for name in names)
+                    codes += [rows.codes[group]] if group and group in rows.codes else []
+        columns = (self.selection.frame[name].iloc[rows.position] for name in names)
         return [*codes, *(pd.factorize(column)[0] for column in columns)]
 
-    def merged(self, reference: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return one of each set of rows that differ only in the column, and the sets' shares."""
-        every, weights = np.arange(len(self.spec.rows)), self.spec.rows.repeats
-        same = [self.rows(every, reference).distinct()[0], *self._partners()]
-        cell, first = number_distinct(same, len(every))
-        return first, np.bincount(cell, weights / weights.sum())
+    def merged(self, everyone: Population, reference: Any) -> Population:
+        """Return one of each set of rows that differ only in the column."""
+        same = [self.rows(everyone.among, reference).distinct()[0], *self._partners()]
+        cell, first = number_distinct([*same, everyone.level], len(everyone.among))
+        return Population(first, everyone.level[first], np.bincount(cell, everyone.shares))
+
+    def _parts(self, draws: Draws, setting: Setting) -> Parts:
+        if self.what != "mean":
+            return [value_of(draws, self.what, setting)]
+        if all(isinstance(key, str) for key in setting):
+            return draws.evaluate(_two_parts, setting)
+        share, mean = (value_of(draws, what, setting) for what in ("prob_positive", "mean"))
+        return share, mean / np.maximum(share, np.finfo(float).tiny)
 
     def averages(
-        self, draws: Draws, among: np.ndarray, shares: np.ndarray, values: Any, quantities: _OfParts
+        self, draws: Draws, population: Population, values: Any, quantities: _OfParts
     ) -> np.ndarray:
-        """Average quantities of the first value and each value, by (value, quantity, draw).
+        """Average quantities of the first value and each, by (value, quantity, draw, level).
 
         A value moves all the rows of one kind alike, so only one row of each kind is coded again.
         """
+        among, count = population.among, population.level.max() + 1
         kind, typical = number_distinct((p[among] for p in self._partners()), len(among))
         start, draws = self.rows(among, values[0]), draws.sized_for(len(among) * len(values))
-        origin = start.take(typical)
+        origin, source = start.take(typical), Predictive(draws, self.seed)
         width = sum(part.matrix.shape[1] for part in start.parts.values())
 
         def of_values(some: list[Any]) -> np.ndarray:
@@ -99,33 +131,40 @@ class Counterfactual:
 
             def of_block(block: slice) -> np.ndarray:
                 kinds, local = np.unique(kind[block], return_inverse=True)
-                inputs, sums = draws.inputs(start.take(block)), []
-                first, before = draws.evaluate(_two_parts, inputs), draws.inputs(origin.take(kinds))
+                setting, sums = source.setting(start.take(block), given_data=False), []
+                first, averaging = self._parts(draws, setting), population.averaging(block, count)
+                before = source.setting(origin.take(kinds), given_data=False)
                 for number in range(len(some)):
-                    after = draws.inputs(moved.take(number * len(typical) + kinds))
-                    shifted = dict(inputs)
-                    for name in inputs:
-                        if (shift := after[name] - before[name]).any():
-                            spread = shift[:, local] if len(kinds) > 1 else shift
-                            shifted[name] = inputs[name] + spread
-                    parts = draws.evaluate(_two_parts, shifted)
-                    sums.append([one @ shares[block] for one in quantities(first, parts)])
+                    rows, shifted = moved.take(number * len(typical) + kinds), dict(setting)
+                    for key, after in source.setting(rows, given_data=False).items():
+                        if (shift := after - before[key]).any():
+                            spread = shift[..., local] if len(kinds) > 1 else shift
+                            shifted[key] = setting[key] + spread
+                    parts = self._parts(draws, shifted)
+                    sums.append([one @ averaging for one in quantities(first, parts)])
                 return np.array(sums)
 
             cuts = blocks(len(among), len(draws), _BLOCK_VALUES)
-            return sum(in_threads(of_block, cuts), np.zeros(1))
+            return sum(in_threads(of_block, cuts, self.label), np.zeros(1))
 
         chunks = blocks(len(values), len(typical) * width, _MOST_CELLS)
         return np.concatenate([of_values(list(values[chunk])) for chunk in chunks])
 
-    def average_between(self, draws: Draws, ends: np.ndarray, quantities: _OfParts) -> np.ndarray:
-        """Average quantities per unit between each row's own two values, by (quantity, draw)."""
-        every, weights = np.arange(len(self.spec.rows)), self.spec.rows.repeats
-        sides, shares = [self.rows(every, end) for end in ends], weights / weights.sum()
-        draws, shares = draws.sized_for(2 * len(every)), shares / (ends[1] - ends[0])
+    def average_between(
+        self, draws: Draws, everyone: Population, ends: np.ndarray, quantities: Callable[..., Parts]
+    ) -> np.ndarray:
+        """Average quantities of each row's own two values and their distance apart."""
+        draws, count = draws.sized_for(ends.size), everyone.level.max() + 1
+        source = Predictive(draws, self.seed)
 
-        def of_block(block: slice) -> np.ndarray:
-            parts = (draws.evaluate(_two_parts, draws.inputs(rows.take(block))) for rows in sides)
-            return np.array([one @ shares[block] for one in quantities(*parts)])
+        def of_rows(chunk: slice) -> np.ndarray:
+            some, (low, high) = Population(*(own[chunk] for own in everyone)), ends[:, chunk]
+            sides, total = [self.rows(some.among, end) for end in (low, high)], np.zeros(1)
+            for block in blocks(len(low), len(draws), 3 * _BLOCK_VALUES):
+                settings = (source.setting(rows.take(block), given_data=False) for rows in sides)
+                found = quantities(*(self._parts(draws, s) for s in settings), (high - low)[block])
+                total = total + np.array([one @ some.averaging(block, count) for one in found])
+            return total
 
-        return sum(in_threads(of_block, blocks(len(every), len(draws))), np.zeros(1))
+        size = int(np.clip(ends.shape[1] // 8, 1000, ROWS_AT_A_TIME // 4))
+        return sum(in_threads(of_rows, blocks(ends.shape[1], 1, size), self.label), np.zeros(1))

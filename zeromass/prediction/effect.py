@@ -1,48 +1,38 @@
-"""The average effect of a column on E[Y], split into occurrence and amount."""
+"""The average effect of a column, as tables, as text and as a plot."""
 
 import textwrap
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from html import escape
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from zeromass.design.frames import read_numbers
-from zeromass.design.new_rows import as_new_rows
-from zeromass.errors import ModelError, check_probability, choices
+from zeromass.errors import ModelError, check_probability
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import Robust, keep_means, noted, with_spread
 from zeromass.inference.summary import explain_withheld, summarise
-from zeromass.prediction.counterfactual import Counterfactual, Parts
+from zeromass.prediction.contrasts import Contrasts
 from zeromass.prediction.prediction import heavy_tail_causes
-from zeromass.prediction.slopes import slope_ends
-from zeromass.priors.distributions import REAL
+from zeromass.prediction.quantities import bounds_of
+from zeromass.prediction.scales import COMPONENTS, SCALES
 from zeromass.specification.specification import Specification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Evaluations of a row to spend, and the fewest draws to which that may thin the posterior.
-_BUDGET, _FEWEST_DRAWS = 80_000_000, 400
-_CURVE_POINTS, _CURVE_ROWS = 25, 2000
-_COMPONENTS = ("total", "occurrence", "amount")
+type _Pair = tuple[np.ndarray, np.ndarray | None]
+"""Values with the draws on their first axis: those that give estimates, and any widened ones."""
 
-
-def _changes(before: Parts, after: Parts) -> list[np.ndarray]:
-    """Return twice the changes by occurrence and by amount."""
-    (p0, m0), (p1, m1) = before, after
-    return [(p1 - p0) * (m1 + m0), (m1 - m0) * (p1 + p0)]
-
-
-def _mean_and_share(_: Parts, parts: Parts) -> list[np.ndarray]:
-    return [parts[0] * parts[1], parts[0]]
+_CURVES = "mean", "prob_positive", "mean_if_positive"
 
 
 def _forced_split(spec: Specification, column: str) -> str:
     """Say so if the family, and not the data, divides the effect between its two components."""
     family, roles = spec.likelihood.family, spec.design.roles
-    uses = {k: f.uses(set(spec.frame.columns), roles.legacy) for k, f in roles.formulas.items()}
+    uses = {k: f.uses(set(spec.design.used), roles.legacy) for k, f in roles.formulas.items()}
     only_in_mean = [name for name, own in uses.items() if column in own.columns] == ["mean"]
     in_both = all("mean" in spec.reads(name) for name in ("prob_positive", "mean_if_positive"))
     if not (only_in_mean and in_both and family.has_amounts):
@@ -55,136 +45,158 @@ def _forced_split(spec: Specification, column: str) -> str:
     )
 
 
-class Effect:
-    """How E[Y] changes with a column, averaged over the fitted rows.
+def _crossed(*axes: pd.Index | None) -> pd.Index:
+    """Return every combination of some indexes, with the last changing fastest."""
+    given = [axis for axis in axes if axis is not None]
+    listed = ([own if axis.nlevels > 1 else (own,) for own in axis] for axis in given)
+    names = [name for axis in given for name in axis.names]
+    names = [name + "_" * names[k + 1 :].count(name) for k, name in enumerate(names)]
+    index = pd.MultiIndex.from_tuples([sum(own, ()) for own in product(*listed)], names=names)
+    return index if len(names) > 1 else index.get_level_values(0)
 
-    E[Y] is P(Y > 0) times E[Y | Y > 0]. The change in each, times the midpoint of the other,
-    gives ``occurrence`` and ``amount``, which add up to ``total``. Group effects stay as fitted,
-    and a group state has its probability before the group's data.
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+class Effect:
+    """How a prediction changes with a column, averaged over rows.
+
+    E[Y] is P(Y > 0) times E[Y | Y > 0], so its effect is split into ``occurrence`` and
+    ``amount``. As differences they add up to ``total``, and as ratios they multiply to it. Group
+    effects stay as fitted, and a group state has its probability before the group's data.
 
     Attributes
     ----------
     table : DataFrame
-        ``mean``, ``sd``, ``lower``, ``upper`` and ``median``, for each contrast and component.
+        ``mean``, ``sd``, ``lower``, ``upper``, ``median`` and ``prob_sign``, for each contrast and
+        component. The last is the probability that the effect goes the way that its median does.
     note : str
         If the family forces the split, a sentence that says so.
     """
 
     def __init__(
-        self,
-        draws: Draws,
-        wide: Draws | None,
-        robust: Robust | None,
-        column: str,
-        values: Sequence[Any] | None,
-        prob: float,
+        self, draws: Draws, wide: Draws | None, robust: Robust | None, asked: Contrasts, prob: float
     ) -> None:
-        spec = draws.spec
-        known = {item.name: item.levels for item in spec.design.columns}
-        known |= dict.fromkeys(filter(None, [spec.design.roles.exposure]))
-        if not isinstance(column, str) or column not in known:
-            hint = choices(column, known) if known else "It has none."
-            raise ModelError(f"{column!r} is not one of the model's predictors. {hint}")
-        if values is not None and (np.ndim(values) != 1 or len(values) < 2):
-            raise ModelError("values= takes two or more values, the first being the reference.")
-        if values is not None:
-            as_new_rows({column: list(values)}, spec.frame, spec.design)  # Dates must stay dates.
         check_probability("prob", prob)
-        self.column, self.prob, self.response = column, prob, spec.design.roles.response_name
-        self._draws, self._setter = draws, Counterfactual(spec, column)
-        self._wide, self._robust, self.note = wide, robust, _forced_split(spec, column)
-        if (levels := known[column]) is None:
-            x = read_numbers(spec.frame[column].iloc[spec.rows.position]).to_numpy()
-        self._levels = np.unique(x).tolist() if levels is None else list(levels.categories)
-        self.is_discrete = levels is not None or len(self._levels) == 2
-        if values is None and len(self._levels) == 1:
-            raise ModelError(
-                f"{column!r} has one value in the data. Give those to contrast as values=."
-            )
-        if values is None and not self.is_discrete:
-            labels, ends = [f"per unit of {column}"], slope_ends(draws, self._setter, x)
-            self._n_used = self._affordable(2 * len(x))
+        self._draws, self._wide, self._robust, self._asked = draws, wide, robust, asked
+        self.column, self.what, self.prob = asked.setter.column, asked.setter.what, prob
+        self.response, self.is_discrete = draws.spec.design.roles.response_name, asked.is_discrete
+        self.note = _forced_split(draws.spec, self.column) if self.what == "mean" else ""
+        own, wider = both = self._both(
+            partial(asked.by_draw, ends=asked.ends(draws)), asked.scale.bounds
+        )
+        components = pd.Index(COMPONENTS[: own.shape[-1]], name="component")
+        index = _crossed(asked.by, pd.Index(asked.labels, name="contrast"), components)
+        self.table, self._n_used = self._summary(both, index), len(own)
+        signs = np.sign((own if wider is None else wider).reshape(len(own), -1) - asked.scale.null)
+        # Rounding leaves an effect that the model lacks within this of none.
+        exists = np.abs(own - asked.scale.null).max(axis=0).ravel() > 1e-12 * asked.scale.null
+        agrees = signs == np.sign(self.table["median"].to_numpy() - asked.scale.null)
+        self.table["prob_sign"] = np.where(exists, agrees.mean(axis=0), np.nan)
 
-            def doubled(some: Draws) -> np.ndarray:
-                return self._setter.average_between(some, ends, _changes)[None]
+    def _both(self, compute: Callable[[Draws], np.ndarray], bounds: Any) -> _Pair:
+        own = compute(self._draws)
+        return own, keep_means(compute(self._wide), own, bounds) if self._wide else None
 
-        else:
-            first, *others = values = list(self._levels if values is None else values)
-            labels = [f"{value} vs {first}" for value in others]
-            among, shares = self._setter.merged(first)
-            self._n_used = self._affordable(len(among) * len(values))
-
-            def doubled(some: Draws) -> np.ndarray:
-                return self._setter.averages(some, among, shares, values, _changes)[1:]
-
-        def components(some: Draws) -> np.ndarray:
-            parts = doubled(some) / 2
-            return np.concatenate([parts.sum(axis=1, keepdims=True), parts], axis=1)
-
-        index = pd.MultiIndex.from_product([labels, _COMPONENTS], names=["contrast", "component"])
-        self.table = self._summarise(components, self._n_used, index, REAL)
-
-    def __repr__(self) -> str:
-        head = f"Average effect of {self.column} on E[{self.response}]"
-        head += f", with {self.prob:.0%} intervals"
-        if self._n_used < len(self._draws):
-            head += f", from {self._n_used:,} of the {len(self._draws):,} draws"
-        notes = (textwrap.fill(str(text), 100) for text in (self.note, self._robust) if text)
-        return "\n\n".join([head, self.table.to_string(float_format="{:.4g}".format), *notes])
-
-    def _affordable(self, evaluations: int) -> int:
-        return min(len(self._draws), max(_FEWEST_DRAWS, _BUDGET // evaluations))
-
-    def _summarise(
-        self, compute: Callable[[Draws], np.ndarray], count: int, index: pd.Index, bounds: Any
-    ) -> pd.DataFrame:
-        """Summarise what has ``count`` draws on its last axis."""
-
-        def by_draw(draws: Draws) -> np.ndarray:
-            return compute(draws.thin(count)).reshape(len(index), -1).T
-
-        def summary(values: np.ndarray) -> pd.DataFrame:
-            return summarise([(slice(None), values)], index, self.prob, withhold=True)
-
-        table, spec = summary(own := by_draw(self._draws)), self._draws.spec
-        if self._wide:
-            table = with_spread(table, summary(keep_means(by_draw(self._wide), own, bounds)))
-        explain_withheld(table, heavy_tail_causes(spec, spec.rows))
+    def _summary(self, both: _Pair, index: pd.Index) -> pd.DataFrame:
+        own, *wide = (
+            summarise([(slice(None), values.reshape(len(values), -1))], index, self.prob, True)
+            for values in both
+            if values is not None
+        )
+        table, rows = with_spread(own, *wide) if wide else own, self._asked.setter.selection.rows
+        explain_withheld(table, heavy_tail_causes(self._draws.spec, rows))
         return noted(table, self._robust)
 
     @cached_property
+    def levels(self) -> pd.DataFrame:
+        """A factor's relativities: each level against the reference, which comes first.
+
+        Beside them are its ``rows``, its ``exposure``, and the ``observed_rate`` of y.
+        """
+        asked = self._asked
+        if not self.is_discrete or asked.pairwise:
+            raise ModelError(
+                "Only the effect of a factor, without pairwise=, has levels. See .table."
+            )
+        totals = self.table.xs("total", level="component")
+        found = totals.to_numpy().reshape(-1, len(asked.labels), totals.shape[1])
+        null = asked.scale.null
+        every = np.insert(found, 0, [null, 0, null, null, null, np.nan], axis=1)
+        index = _crossed(asked.by, pd.Index(asked.values, name=self.column))
+        table = pd.DataFrame(every.reshape(len(index), -1), index, totals.columns)
+        return noted(pd.concat([table, asked.observed().set_axis(index)], axis=1), self._robust)
+
+    @cached_property
+    def _curve(self) -> _Pair:
+        population, (low, high) = self._asked.curve_rows(self._draws), bounds_of(self.what)
+        upper = np.array([high, 1, high])[:, None, None] if self.what == "mean" else high
+        return self._both(partial(self._asked.curve_by_draw, population=population), (low, upper))
+
+    @cached_property
     def curve(self) -> pd.DataFrame:
-        """The mean, the share of positives and their mean, with all rows set to each value."""
-        grid = self._levels
-        if not self.is_discrete:
-            grid = np.linspace(grid[0], grid[-1], _CURVE_POINTS).tolist()
-        among, shares = self._setter.merged(grid[0])
-        if len(among) > _CURVE_ROWS:
-            among, shares = self._sample(among, shares, grid[len(grid) // 2])
+        """The average with all rows set to each value. The mean comes with its two factors."""
+        names = pd.Index(_CURVES if self.what == "mean" else [self.what], name="what")
+        grid = pd.Index(self._asked.grid, name=self.column)
+        return self._summary(self._curve, _crossed(names, self._asked.by, grid))
 
-        def averages(some: Draws) -> np.ndarray:
-            found = self._setter.averages(some, among, shares, grid, _mean_and_share)
-            mean, share = found.swapaxes(0, 1)
-            return np.array([mean, share, mean / share])
+    @cached_property
+    def range(self) -> pd.DataFrame:
+        """The curve's highest value against its lowest, and where its median has them."""
+        asked, (own, wide) = self._asked, self._curve
 
-        quantities = ["mean", "prob_positive", "mean_if_positive"]
-        index = pd.MultiIndex.from_product([quantities, grid], names=["what", self.column])
-        upper = np.repeat([np.inf, 1, np.inf], len(grid))
-        return self._summarise(
-            averages, self._affordable(len(among) * len(grid)), index, (0, upper)
+        def spanned(curves: np.ndarray) -> np.ndarray:
+            return asked.scale.between(curves[:, 0].min(axis=-1), curves[:, 0].max(axis=-1))
+
+        both = spanned(own), None if wide is None else spanned(wide)
+        table = self._summary(both, pd.Index(["all"]) if asked.by is None else asked.by)
+        middle, grid = np.median(own[:, 0], axis=0), np.array(asked.grid)
+        return table.assign(lowest_at=grid[middle.argmin(1)], highest_at=grid[middle.argmax(1)])
+
+    @property
+    def _quantity(self) -> str:
+        return f"E[{self.response}]" if self.what == "mean" else f"{self.what} of {self.response}"
+
+    @property
+    def sections(self) -> Sequence[str | pd.DataFrame]:
+        """The paragraphs and tables that it prints."""
+        asked, is_ratio = self._asked, self._asked.scale is SCALES["ratio"]
+        head = f"Average effect of {self.column} on {self._quantity}{', as a ratio' * is_ratio}"
+        head += f", with {self.prob:.0%} intervals"
+        if self._n_used < len(self._draws):
+            head += f", from {self._n_used:,} of the {len(self._draws):,} draws"
+        if is_ratio and self.is_discrete and not asked.pairwise:
+            shown = self.levels.drop(
+                columns=["sd", "median"][: 1 + self.levels["mean"].notna().all()]
+            )
+            return [head, shown, str(self._robust or "")]
+        sections = [head, self.table]
+        if asked.values is None:
+            kind = "over" if is_ratio else "less"
+            sections += [
+                f"An average slope can hide a hump. The curve's highest value {kind} its lowest:"
+            ]
+            sections += [self.range]
+        return [*sections, self.note, str(self._robust or "")]
+
+    def __repr__(self) -> str:
+        texts = (
+            textwrap.fill(own, 100)
+            if isinstance(own, str)
+            else own.to_string(float_format=_number, na_rep="")
+            for own in self.sections
         )
+        return "\n\n".join(filter(None, texts))
 
-    def _sample(
-        self, among: np.ndarray, shares: np.ndarray, value: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Take rows evenly in order of their means, and more of those that make up the average."""
-        typical = self._draws.mean()
-        means = typical.evaluate("mean", typical.inputs(self._setter.rows(among, value)))[0]
-        order, chances = np.argsort(means), shares * (1 + means / (means @ shares)) / 2
-        places = (np.arange(_CURVE_ROWS) + 0.5) / _CURVE_ROWS
-        chosen = order[np.searchsorted(np.cumsum(chances[order]), places)]
-        weights = shares[chosen] / chances[chosen]
-        return among[chosen], weights / weights.sum()
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<p>{escape(own)}</p>"
+            if isinstance(own, str)
+            else own.to_html(float_format=_number, na_rep="")
+            for own in self.sections
+            if len(own)
+        )
 
     def plot(self) -> "Figure":
         """Draw ``curve``."""

@@ -17,7 +17,7 @@ _RADIUS = 5.5
 _STEP, _PREDICTOR_STEP = 0.9, 1.1
 # The radius covers an integrand whose peak has moved this far. Weights underflow past the second.
 _SPARE_RADIUS, _LARGEST_TILT = 1.0, 30.0
-_AGREEMENT, _MOST_HALVINGS = 3e-4, 10
+_AGREEMENT, _NEGLIGIBLE, _MOST_HALVINGS = 3e-4, 1e-8, 10
 
 
 def _square(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
@@ -33,13 +33,25 @@ def population_average(
     def average(raw: Quantity, growth: int = 0) -> np.ndarray:
         return _expectation(draws, raw, growth, dict(inputs), loadings)
 
-    if quantity.startswith("prob_"):
-        return np.minimum(average(quantity, int(quantity == "prob_positive")), 1)
+    if "prob_" in quantity:
+        return np.minimum(average(quantity, int(quantity in ("prob_positive", "prob_exceed"))), 1)
+    if quantity.endswith("_mean"):
+        return average(quantity, 1)
     share = average("prob_positive", 1) if quantity.endswith("_if_positive") else 1
     mean = average("mean", 1) / share
     if quantity.startswith("mean"):
         return mean
     return np.maximum(average(_square, 2) / share - mean**2, 0)
+
+
+def covariance_of(parts: list[str], loadings: list[Inputs], shape: tuple[int, ...]) -> np.ndarray:
+    """Return that of the parts' predictors over the effects, by (draw, row, part, part)."""
+    covariance = np.zeros((*shape, len(parts), len(parts)))
+    for own in loadings:
+        for a, b in np.ndindex(len(parts), len(parts)):
+            if parts[a] in own and parts[b] in own:
+                covariance[..., a, b] += (own[parts[a]] * own[parts[b]]).sum(axis=0)
+    return covariance
 
 
 def _expectation(
@@ -53,11 +65,7 @@ def _expectation(
     parts = [name for name in read if any(name in own for own in loadings)]
     if not parts:
         return draws.evaluate(quantity, inputs)
-    covariance = np.zeros((*inputs["mean"].shape, len(parts), len(parts)))
-    for own in loadings:
-        for a, b in np.ndindex(len(parts), len(parts)):
-            if parts[a] in own and parts[b] in own:
-                covariance[..., a, b] += (own[parts[a]] * own[parts[b]]).sum(axis=0)
+    covariance = covariance_of(parts, loadings, inputs["mean"].shape)
     factor: np.ndarray | float = 1.0
     if parts[0] == "mean" and quantity == "mean" and _is_proportional(draws, inputs):
         # E[exp(u) g(v)] = exp(var(u) / 2) E[g(v + cov(u, v))], which saves a dimension.
@@ -73,7 +81,7 @@ def _expectation(
     for kind in np.unique(classes):
         some = classes == kind
         chosen = {name: value if len(value) == 1 else value[some] for name, value in inputs.items()}
-        result[some] = _integrate(draws.take(some), quantity, growth, chosen, parts, root[some])
+        result[some] = _integrate(draws, quantity, growth, chosen, parts, root[some])
     return factor * result
 
 
@@ -97,19 +105,21 @@ def _integrate(
 
     def on_grid(shift: float) -> np.ndarray:
         nodes, weights = _grid(steps, peaks, shift)
-        worker, total = draws.sized_for(20 * len(nodes) * root.shape[1]), np.zeros(root.shape[:2])
+        total = np.zeros(root.shape[:2])
+        worker = draws.sized_for(20 * len(nodes) * total.size / len(draws))
         for node, weight in zip(nodes, weights, strict=True):
             moved = {name: inputs[name] + root[..., k, :] @ node for k, name in enumerate(parts)}
             total += weight * worker.evaluate(quantity, inputs | moved)
         return total
 
     result = on_grid(0.0)
-    # The chance of falling below a limit is a step in the mean, as sharp as the family is narrow.
-    if quantity == "prob_recorded_zero" and inputs.keys() & {"detection_limit", "resolution"}:
+    # The chance of passing a limit is a step in the mean, as sharp as the family is narrow.
+    recorded = "recorded" in str(quantity) and inputs.keys() & {"detection_limit", "resolution"}
+    if recorded or quantity in ("prob_exceed", "limited_mean"):
         for _ in range(_MOST_HALVINGS):
             change = (on_grid(0.5) - result) / 2
             result, steps[0] = result + change, steps[0] / 2
-            if not np.abs(change).max() > _AGREEMENT:
+            if not np.any(np.abs(change) > _AGREEMENT * (result + _NEGLIGIBLE if growth else 1)):
                 break
     return result
 

@@ -1,22 +1,18 @@
 """Predictions for the training rows or for new ones."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from zeromass.design.frames import require_columns
-from zeromass.design.new_rows import as_new_rows
 from zeromass.design.rows import BLOCK_VALUES, Rows, blocks, whole_groups
-from zeromass.errors import ModelError, check_choice, check_probability, in_words
+from zeromass.errors import ModelError, check_probability, in_words
 from zeromass.inference.posterior import Draws
-from zeromass.inference.robust.result import with_spread
-from zeromass.inference.settings import as_seed
+from zeromass.inference.robust.result import Robust, noted, with_spread
 from zeromass.inference.summary import (
     COLUMNS,
     as_table,
@@ -26,23 +22,16 @@ from zeromass.inference.summary import (
 )
 from zeromass.parallel import in_threads
 from zeromass.prediction.predictive import Predictive
+from zeromass.prediction.quantities import QUANTITIES
+from zeromass.prediction.selection import Selection
 from zeromass.prediction.widened import Widened
 from zeromass.specification.specification import Specification
 
 MOST_VALUES = 250_000_000
-# What can be predicted, with its value for a row of no exposure.
-_WITHOUT_EXPOSURE = {
-    "mean": 0.0,
-    "variance": 0.0,
-    "prob_zero": 1.0,
-    "prob_recorded_zero": 1.0,
-    "prob_structural": np.nan,
-    "mean_if_positive": np.nan,
-    "var_if_positive": np.nan,
-    "y": 0.0,
-}
+# Tail probabilities to spend on a table, and the fewest draws to which that may thin the posterior.
+_BUDGET, _FEWEST_DRAWS = 20_000_000, 200
 
-type _Source = Predictive | Widened
+type Source = Predictive | Widened
 
 
 def check_size(n_draws: int, n_rows: int, remedy: str) -> None:
@@ -71,88 +60,95 @@ def heavy_tail_causes(spec: Specification, rows: Rows) -> str:
     )
 
 
-def frame_to_predict(spec: Specification, new: Any) -> pd.DataFrame:
-    """Return the user's rows, or else the model's own."""
-    if new is None:
-        return spec.frame.iloc[spec.design.complete]
-    return as_new_rows(new, spec.frame, spec.design)
-
-
 @dataclass(frozen=True)
 class Prediction:
-    """A checked request. Rows that can't be predicted stay in place, as missing."""
+    """A checked request. Any ``wide`` draws set the spread."""
 
     draws: Draws
     wide: Draws | None
-    index: pd.Index
-    rows: Rows
-    unexposed: np.ndarray
+    selection: Selection
     what: str
     seed: int
 
-    @classmethod
-    def check(
-        cls, draws: Draws, wide: Draws | None, new: Any, what: str, seed: Any
-    ) -> "Prediction":
-        """Read the rows, or refuse them. Any ``wide`` draws set the spread."""
-        check_choice("what", what, _WITHOUT_EXPOSURE)
-        spec = draws.spec
-        frame = frame_to_predict(spec, new)
-        if what in ("y", "prob_recorded_zero"):
-            require_columns(frame, spec.design.roles.recording_columns, f"what={what!r}")
-        return cls(draws, wide, frame.index, *spec.design.encode(frame), what, as_seed(seed))
+    @property
+    def is_outcome(self) -> bool:
+        """Whether it is simulated at each draw, and not computed."""
+        return self.what in ("y", "occupied")
 
-    def _blocks(
-        self, compute: Callable[[_Source, Rows], np.ndarray], label: str | None = None
-    ) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-        """Return positions in the frame, with what is computed of their rows."""
-        sets = filter(None, [self.draws, self.wide])
-        sources = [Predictive(draws.sized_for(len(self.rows)), self.seed) for draws in sets]
-        stream = (Widened(*sources) if self.wide else sources[0]).streams(self.rows)
+    def thin(self, count: int) -> "Prediction":
+        """Return the same with at most so many draws."""
+        return replace(self, draws=self.draws.thin(count), wide=self.wide and self.wide.thin(count))
 
-        def predict(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            rows = self.rows.take(block)
-            return rows.position, compute(stream(block[0]), rows)
+    def within_budget(self) -> tuple["Prediction", str]:
+        """Return it with the draws that its tails allow, and a sentence if those are not all."""
+        tails = 0 if self.is_outcome else QUANTITIES[self.what].tails * len(self.selection.rows)
+        if not tails or (count := max(_FEWEST_DRAWS, _BUDGET // tails)) >= len(self.draws):
+            return self, ""
+        return self.thin(count), (
+            f"It uses {count:,} of the {len(self.draws):,} draws, so a mean has a Monte Carlo "
+            f"error of {count**-0.5:.2f} sd."
+        )
 
-        process, every = self.draws.spec.likelihood.process, np.arange(len(self.rows))
-        cuts = [every[block] for block in blocks(len(every), len(self.draws))]
-        if process and process.time and process.group in self.rows.codes:
-            cuts = whole_groups(self.rows.codes[process.group], BLOCK_VALUES // len(self.draws))
+    def blocks[T](
+        self, compute: Callable[[Source, Rows], T], label: str | None = None
+    ) -> Iterable[tuple[np.ndarray, T]]:
+        """Return blocks of the rows by number, with what is computed of them."""
+        rows, sets = self.selection.rows, filter(None, [self.draws, self.wide])
+        sources = [Predictive(draws.sized_for(len(rows)), self.seed) for draws in sets]
+        stream = (Widened(*sources) if self.wide else sources[0]).streams(rows)
+
+        def predict(block: np.ndarray) -> tuple[np.ndarray, T]:
+            return block, compute(stream(block[0]), rows.take(block))
+
+        process, every = self.draws.spec.likelihood.process, np.arange(len(rows))
+        size = BLOCK_VALUES // (10 if self.what == "quantile" else 1)  # Its search holds far more.
+        cuts = [every[block] for block in blocks(len(every), len(self.draws), size)]
+        if process and process.time and process.group in rows.codes:
+            cuts = whole_groups(rows.codes[process.group], size // len(self.draws))
         return in_threads(predict, cuts, label)
 
-    def _values(self, source: _Source, rows: Rows) -> np.ndarray:
+    def values(self, source: Source, rows: Rows) -> np.ndarray:
+        """Return the quantity by (draw, row)."""
+        if self.what == "occupied":
+            return source.occupied(rows)
         return source.simulate(rows) if self.what == "y" else source.evaluate(self.what, rows)
 
-    def _summary(self, source: _Source, rows: Rows, prob: float) -> np.ndarray:
-        is_outcome, is_bounded = self.what == "y", self.what.startswith("prob_")
-        if isinstance(source, Widened) and not is_outcome:
-            both = (summarise_draws(v, prob, not is_bounded) for v in source.both(self.what, rows))
+    def _summary(self, source: Source, rows: Rows, prob: float) -> np.ndarray:
+        withhold = not self.what.startswith("prob_")
+        # A quantile too is a value of y, and may be 0 in most draws.
+        summarise = partial(summarise_draws, prob=prob, withhold=withhold)
+        summarise = partial(summarise, is_outcome=self.what in ("y", "quantile"))
+        if isinstance(source, Widened) and not self.is_outcome:
+            both = map(summarise, source.both(self.what, rows))
             return with_spread(*(pd.DataFrame(own, columns=COLUMNS) for own in both)).to_numpy()
-        summary = summarise_draws(self._values(source, rows), prob, not is_bounded, is_outcome)
+        summary = summarise(self.values(source, rows))
         noisy = np.flatnonzero(~(summary[:, 1] > 0))
-        if is_outcome and len(noisy) and not self.draws.spec.design.roles.recording:
+        if self.is_outcome and len(noisy) and not self.draws.spec.design.roles.recording:
             # Rare or heavy-tailed outcomes have exact moments at each draw, which vary far less.
             moments = (source.evaluate(k, rows.take(noisy)) for k in ("mean", "variance"))
             summary[noisy, :2] = mixture_moments(*moments)
         return summary
 
-    def summary(self, prob: float, progress: bool) -> pd.DataFrame:
-        """Return each row's posterior mean, sd, equal-tailed interval and median."""
+    def summary(self, prob: float, robust: Robust | None, progress: bool) -> pd.DataFrame:
+        """Return each row's summary. Rows that can't be predicted stay in place, as missing."""
         check_probability("prob", prob)
-        certain = summarise_draws(np.full((2, 1), _WITHOUT_EXPOSURE[self.what]), prob)
-        pieces = self._blocks(partial(self._summary, prob=prob), "Predicting" * progress)
-        table = as_table(chain([(self.unexposed, certain)], pieces), self.index)
-        explain_withheld(table, heavy_tail_causes(self.draws.spec, self.rows))
-        return table
+        (some, note), selection = self.within_budget(), self.selection
+        certain = summarise_draws(np.full((2, 1), QUANTITIES[self.what].unexposed), prob)
+        found = some.blocks(partial(self._summary, prob=prob), "Predicting" * progress)
+        pieces = ((selection.rows.position[block], summary) for block, summary in found)
+        table = as_table(chain([(selection.unexposed, certain)], pieces), selection.frame.index)
+        explain_withheld(table, heavy_tail_causes(self.draws.spec, selection.rows))
+        return noted(table, f"{note} {robust or ''}".strip())
 
     def array(self, chains: xr.DataArray, draws: xr.DataArray) -> xr.DataArray:
         """Return every draw, by (chain, draw, row)."""
+        selection, index = self.selection, self.selection.frame.index
         remedy = "Use predict(), which summarises as it goes, or pass fewer rows at a time."
-        check_size(count := len(self.wide or self.draws), len(self.index), remedy)
-        result = np.full((count, len(self.index)), np.nan)
-        result[:, self.unexposed] = _WITHOUT_EXPOSURE[self.what]
-        for position, values in self._blocks(self._values):
-            result[:, position] = values
-        coords = {"chain": chains, "draw": draws, "row": self.index.to_flat_index().to_numpy()}
-        shaped = result.reshape(len(chains), len(draws), len(self.index))
+        check_size(len(self.draws), len(index), remedy)
+        result = np.full((len(self.draws), len(index)), np.nan)
+        result[:, selection.unexposed] = QUANTITIES[self.what].unexposed
+        for block, values in self.blocks(self.values):
+            result[:, selection.rows.position[block]] = values
+        coords = {"chain": chains, "draw": draws, "row": index.to_flat_index().to_numpy()}
+        shaped = result.reshape(len(chains), len(draws), len(index))
         return xr.DataArray(shaped, coords, ("chain", "draw", "row"), name=self.what)

@@ -1,16 +1,17 @@
 """The distribution of new rows: known groups as fitted, new groups drawn afresh."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from zeromass.design.rows import Rows
 from zeromass.inference.posterior import Draws
-from zeromass.prediction.population import population_average
+from zeromass.prediction.quantities import Setting, value_of
 from zeromass.prediction.states import States
 from zeromass.zeros.outcome import Inputs
 
@@ -41,7 +42,7 @@ class Predictive:
     def __post_init__(self) -> None:
         self.rng, self._spec = np.random.default_rng(self.seed), self.draws.spec
         self._process = self._spec.likelihood.process
-        self._states = self._process and States(self.draws, self._process)
+        self._states = States(self.draws, self._process) if self._process else None
         self._numbers = {name: k for k, name in enumerate(self._spec.design.groupings)}
 
     def streams(self, rows: Rows) -> Callable[[int], "Predictive"]:
@@ -65,45 +66,69 @@ class Predictive:
         by_level = [rng.standard_normal((count, len(self.draws))) for rng in generators]
         return np.stack(by_level, axis=-1)[..., level]
 
-    def _inputs(self, rows: Rows, draw_absent: bool) -> dict[str, np.ndarray]:
+    def _inputs(self, rows: Rows, left_out: Collection[str] = ()) -> dict[str, np.ndarray]:
+        """Return the inputs, with new levels drawn unless their term is ``left_out``."""
         inputs, values = self.draws.inputs(rows), self.draws.values
         for number, term in enumerate(self._spec.latent, len(self._numbers)):
-            key = 1, self._numbers.get(term.name, number)
-            groups = self._spec.group_effects.get(term.name)
-            effects = term.new_effects(values, rows, partial(self._normals, key))
-            if draw_absent and groups and term.name not in rows.codes:
-                shape = len(term.components), len(self.draws), len(rows)
-                effects = groups.effects(values, rows, self.rng.standard_normal(shape))
-            for part, effect in effects.items():
-                inputs[part] += effect
+            if term.name not in left_out:
+                normals = partial(self._normals, (1, self._numbers.get(term.name, number)))
+                for part, effect in term.new_effects(values, rows, normals).items():
+                    inputs[part] += effect
         return inputs
 
+    def _drawn_inputs(self, rows: Rows) -> dict[str, np.ndarray]:
+        """Return them with each row a new group of its own, where a grouping is absent."""
+        inputs = self._inputs(rows)
+        for term in self._spec.group_effects.values():
+            if term.name not in rows.codes:
+                z = self.rng.standard_normal((len(term.components), len(self.draws), len(rows)))
+                for part, effect in term.effects(self.draws.values, rows, z).items():
+                    inputs[part] += effect
+        return inputs
+
+    def setting(self, rows: Rows, given_data: bool = True, draw_new: bool = True) -> Setting:
+        """Return what decides the rows' distribution, leaving any absent grouping to average over.
+
+        Without ``given_data`` a state has its probability before its group's rows. Without
+        ``draw_new``, new groups are left to average over too.
+        """
+        terms, states = self._spec.group_effects, self._states
+        setting: Setting = self._inputs(rows, () if draw_new else terms)
+        if states and given_data:
+            setting["evidence"] = states.evidence(rows, setting)
+        for name, term in terms.items():
+            unknown = (rows.codes[name] >= term.size) & (not draw_new) if name in rows.codes else 1
+            if np.any(unknown):
+                loadings = term.loadings(self.draws.values, rows)
+                setting |= {(name, part): own * unknown for part, own in loadings.items()}
+        return setting
+
     def evaluate(self, quantity: str, rows: Rows) -> np.ndarray:
-        """Return a moment or probability by (draw, row), averaged over any absent grouping."""
-        inputs, states = self._inputs(rows, draw_absent=False), self._states
-        if states:
-            inputs["evidence"] = states.row_logits(rows, inputs) - states.prior_logits(inputs)
-        absent = [term for name, term in self._spec.group_effects.items() if name not in rows.codes]
-        if not absent:
-            return self.draws.evaluate(quantity, inputs)
-        loadings: list[Inputs] = [term.loadings(self.draws.values, rows) for term in absent]
-        return population_average(self.draws, quantity, inputs, loadings)
+        """Return a quantity by (draw, row), averaged over any absent grouping."""
+        return value_of(self.draws, quantity, self.setting(rows))
+
+    def _incapable(self, rows: Rows, inputs: Inputs, chance: Any = None) -> np.ndarray:
+        """Draw states, which a group's rows share. ``chance`` may give their probabilities."""
+        process, states = self._process, self._states
+        assert process is not None
+        assert states is not None
+        codes, shape = rows.codes.get(process.group), (len(self.draws), len(rows))
+        if codes is not None and process.time is not None:
+            paths, evidence, period = states.paths(rows, inputs)
+            return paths.draw(evidence, self.rng.random(evidence.shape))[:, period]
+        key = 2, self._numbers[process.group]
+        z = self.rng.standard_normal(shape) if codes is None else self._normals(key, codes, 1)[0]
+        chance = special.expit(states.row_logits(rows, inputs)) if chance is None else chance
+        return special.ndtr(z) < chance
+
+    def occupied(self, rows: Rows, chance: np.ndarray | None = None) -> np.ndarray:
+        """Return 1 where a drawn state allows a positive, and otherwise 0."""
+        opposite = None if chance is None else 1 - chance
+        return 1.0 - self._incapable(rows, self._drawn_inputs(rows), opposite)
 
     def simulate(self, rows: Rows) -> np.ndarray:
         """Return one new y for each (draw, row). Without its column, each row is its own group."""
-        inputs, process, states = self._inputs(rows, draw_absent=True), self._process, self._states
-        if process and states:
-            codes, shape = rows.codes.get(process.group), (len(self.draws), len(rows))
-            if codes is not None and process.time is not None:
-                paths, evidence, period = states.paths(rows, inputs)
-                incapable = paths.draw(evidence, self.rng.random(evidence.shape))[:, period]
-            else:
-                key = 2, self._numbers[process.group]
-                z = (
-                    self.rng.standard_normal(shape)
-                    if codes is None
-                    else self._normals(key, codes, 1)[0]
-                )
-                incapable = special.ndtr(z) < special.expit(states.row_logits(rows, inputs))
-            inputs["evidence"] = np.where(incapable, _DECISIVE, -_DECISIVE)
+        inputs = self._drawn_inputs(rows)
+        if self._process:
+            inputs["evidence"] = np.where(self._incapable(rows, inputs), _DECISIVE, -_DECISIVE)
         return self._spec.likelihood.draw(self.rng, inputs, self.draws.compiled)

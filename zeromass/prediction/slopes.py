@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from zeromass.design.rows import Rows, blocks
 from zeromass.errors import ModelError
 from zeromass.inference.posterior import Draws
-from zeromass.prediction.counterfactual import Counterfactual
+from zeromass.prediction.counterfactual import ROWS_AT_A_TIME, Counterfactual
 
 _ROUNDS, _SHRINK = 14, 16
 _INTERVALS, _PIECES = 60, 32
@@ -13,24 +14,35 @@ _AGREED, _TOLERATED = 1e-3, 0.05
 _SMALLEST_JUMP = 1e-6
 
 
-def slope_ends(draws: Draws, setter: Counterfactual, x: np.ndarray) -> np.ndarray:
+def slope_ends(
+    draws: Draws, setter: Counterfactual, x: np.ndarray, fitted: np.ndarray
+) -> np.ndarray:
     """Return a value just below and one just above each row's, or refuse if there is no slope."""
-    draws = draws.thin(2)
-    _refuse_jumps(draws, setter, x)
+    draws, every = draws.thin(2), np.append(x, fitted)
+    if np.ptp(x):
+        _refuse_jumps(draws, setter, x)
+    chunks = (np.arange(len(x))[chunk] for chunk in blocks(len(x), 4, ROWS_AT_A_TIME))
+    return np.hstack([_settled(draws, setter, x, rows, every) for rows in chunks])
+
+
+def _settled(
+    draws: Draws, setter: Counterfactual, x: np.ndarray, rows: np.ndarray, every: np.ndarray
+) -> np.ndarray:
+    """Return the ends for some rows. ``every`` value known sets the steps and their limits."""
 
     def around(among: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
         # One-sided at the ends of the data, where a spline may stop.
-        ends = np.clip(x[among] + [[-step], [step]], x.min(), x.max())
+        ends = np.clip(x[among] + [[-step], [step]], every.min(), every.max())
         low, high = np.hsplit(_predictors(draws, setter, np.tile(among, 2), ends.ravel()), 2)
         with np.errstate(invalid="ignore"):
             return ends, (high - low) / (ends[1] - ends[0])
 
     # No one step suits a skewed column, so each row's shrinks until its slope has settled.
-    pending, step = np.arange(len(x)), 1e-2 * x.std()
+    pending, step = rows, 1e-2 * every.std()
     best, errors = np.empty((2, len(x))), np.full(len(x), np.inf)
     coarse = around(pending, step)[1]
     typical = np.abs(coarse).mean(axis=1, keepdims=True) + np.finfo(float).tiny
-    skew = np.log(max(x.std() / np.abs(x[x != 0]).min(), 1)) / np.log(_SHRINK)
+    skew = np.log(max(every.std() / np.abs(every[every != 0]).min(), 1)) / np.log(_SHRINK)
     for _ in range(_ROUNDS + int(skew)):
         ends, fine = around(pending, step := step / _SHRINK)
         error = (np.abs(fine - coarse) / (np.abs(fine) + typical)).max(axis=0)
@@ -41,7 +53,7 @@ def slope_ends(draws: Draws, setter: Counterfactual, x: np.ndarray) -> np.ndarra
         unsettled = errors[pending] > np.where(better, _AGREED, _TOLERATED)
         pending, coarse = pending[unsettled], fine[:, unsettled]
         if not len(pending):
-            return best
+            return best[:, rows]
     raise _no_slope(setter.column, f"is infinitely steep at {x[pending[0]]:.6g}")
 
 
@@ -53,10 +65,10 @@ def _predictors(
     return np.vstack([np.broadcast_to(one, (len(one), len(among))) for one in inputs])
 
 
-def _rounding(draws: Draws) -> float:
+def _rounding(draws: Draws, rows: Rows) -> float:
     """Return a bound on a predictor's rounding error, which is large where raw powers cancel."""
-    parts = {f"{name}_coef": part for name, part in draws.spec.design.parts.items() if part.labels}
-    sums = (np.abs(draws.values[name]) @ part.scaling.max_abs for name, part in parts.items())
+    parts = {f"{name}_coef": own.matrix for name, own in rows.parts.items() if own.matrix.shape[1]}
+    sums = (abs(matrix) @ np.abs(draws.values[name]).T for name, matrix in parts.items())
     return 1e-14 * (100 + sum(map(np.max, sums)))
 
 
@@ -73,7 +85,7 @@ def _refuse_jumps(draws: Draws, setter: Counterfactual, x: np.ndarray) -> None:
         values = _predictors(draws, setter, among.repeat(_PIECES + 1), grid.ravel())
         changes = np.diff(values.reshape(len(values), *grid.shape))
         if sizes is None:
-            floor = _rounding(draws) / _SMALLEST_JUMP
+            floor = _rounding(draws, setter.rows(knots, x[knots])) / _SMALLEST_JUMP
             sizes = np.abs(changes).sum(axis=(1, 2), keepdims=True) + floor
         changes = changes / sizes
         trend = np.median(changes, axis=2, keepdims=True) * detrended[:, None]

@@ -19,6 +19,9 @@ from zeromass.zeros.likelihood import Inputs, Likelihood
 from zeromass.zeros.paths import Paths
 from zeromass.zeros.process import CERTAIN
 
+# Where the draws of a fit without its rows hold ``States.logits``.
+SAVED_LOGITS = "state logits"
+
 
 class States:
     """A group process given the fitted rows. Arrays have the draws on their first axis."""
@@ -57,6 +60,8 @@ class States:
     @cached_property
     def logits(self) -> np.ndarray:
         """The logit that each fitted period is structurally zero."""
+        if SAVED_LOGITS in self._draws.values:
+            return self._draws.values[SAVED_LOGITS]
         group, time = self.periods.group, self.periods.time
         logits = np.full((len(self._draws), len(group)), -CERTAIN)
         uncertain = np.flatnonzero(np.isin(group, group[self._evidence[1] > 0]))
@@ -93,9 +98,15 @@ class States:
         names = inputs.keys() & {*self._process.formulas(), "time"}
         return self._likelihood.evaluate("process.initial", {k: inputs[k] for k in sorted(names)})
 
-    def row_logits(self, rows: Rows, inputs: Inputs) -> np.ndarray:
-        """Return the same given the fitted rows of the group, if it has any."""
-        codes, prior = rows.codes.get(self._process.group), self.prior_logits(inputs)
+    def evidence(self, rows: Rows, inputs: Inputs) -> np.ndarray:
+        """Return what the fitted rows of each row's group add to that."""
+        prior = self.prior_logits(inputs)
+        return self.row_logits(rows, inputs, prior) - prior
+
+    def row_logits(self, rows: Rows, inputs: Inputs, prior: np.ndarray | None = None) -> np.ndarray:
+        """Return the logit given the fitted rows of the group, if it has any."""
+        codes = rows.codes.get(self._process.group)
+        prior = self.prior_logits(inputs) if prior is None else prior
         if codes is not None and self._process.time is not None:
             paths, evidence, period = self.paths(rows, inputs)
             return paths.smooth(evidence)[:, period]

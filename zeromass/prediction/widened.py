@@ -8,7 +8,7 @@ import numpy as np
 from zeromass.design.rows import Rows
 from zeromass.inference.robust.result import keep_means
 from zeromass.prediction.predictive import Predictive
-from zeromass.priors.distributions import POSITIVE
+from zeromass.prediction.quantities import bounds_of
 
 _MOST_STEPS, _CLOSE_ENOUGH = 10, 1e-3
 
@@ -27,13 +27,17 @@ class Widened:
 
     def both(self, quantity: str, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return a quantity by (draw, row) from the model's own draws, and from the wide ones."""
-        own, bounds = self.own.evaluate(quantity, rows), POSITIVE
-        bounds = (0.0, 1.0) if quantity.startswith("prob_") else bounds
-        return own, keep_means(self.wide.evaluate(quantity, rows), own, bounds)
+        own, wide = self.own.evaluate(quantity, rows), self.wide.evaluate(quantity, rows)
+        stays_whole = quantity == "quantile" and self.own.draws.spec.likelihood.family.discrete
+        return own, wide if stays_whole else keep_means(wide, own, bounds_of(quantity))
 
     def evaluate(self, quantity: str, rows: Rows) -> np.ndarray:
         """Return the second of those."""
         return self.both(quantity, rows)[1]
+
+    def occupied(self, rows: Rows) -> np.ndarray:
+        """Return drawn states, whose chances keep their means."""
+        return self.wide.occupied(rows, self.evaluate("prob_occupied", rows))
 
     def simulate(self, rows: Rows) -> np.ndarray:
         """Return new outcomes, with each row's predictor offset so that its mean stays."""

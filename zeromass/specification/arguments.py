@@ -19,9 +19,8 @@ from zeromass.zeros import Mechanism
 from zeromass.zeros.likelihood import Likelihood
 
 
-def specify(
+def read_arguments(
     formula: str,
-    frame: pd.DataFrame,
     *,
     family: str | Family | None,
     zeros: Mechanism | Sequence[Mechanism] | None,
@@ -30,17 +29,17 @@ def specify(
     repeats: str | None,
     detection_limit: float | str | None = None,
     resolution: float | str | None = None,
-    priors: Mapping[str, Any] | None,
     missing: str,
     legacy: bool = False,
-) -> Specification:
-    """Check the arguments of ``zm.Model`` against each other and against the data."""
+) -> tuple[Likelihood, Roles, dict[str, Any]]:
+    """Check the arguments of ``zm.Model`` against each other. The last result has them as text."""
     check_choice("missing", missing, ("raise", "drop"))
     likelihood = Likelihood(as_family("tweedie" if family is None else family), _mechanisms(zeros))
     for mechanism in likelihood.mechanisms:
         mechanism.check(likelihood.family, exposure is not None)
     response, mean = parse_model(formula)
     formulas, process = _formulas(likelihood, mean, dispersion), likelihood.process
+    formulas = {name: terms.without_repeats(legacy) for name, terms in formulas.items()}
     recording = read_recording(detection_limit, resolution)
     observed, drop = likelihood.family.observed_columns(), missing == "drop"
     roles = Roles(response, formulas, exposure, repeats, observed, drop, recording, legacy)
@@ -50,18 +49,31 @@ def specify(
     # Building the expression lets a family refuse an exposure or a recording.
     data = [*recording, *([] if exposure is None else ["log_exposure"])]
     likelihood.by_row.reads("log_recorded_zero", (*formulas, *likelihood.constants, *data))
-    design, rows = Design.learn(roles, frame)
-    check_data(likelihood, design, rows, frame.index[rows.position])
-    if family is None:
-        check_amounts(roles.response_name, rows)
     arguments: dict[str, Any] = {"formula": formula, "dispersion": dispersion, "missing": missing}
     arguments |= {**recording, "exposure": exposure, "repeats": repeats, "legacy": legacy}
+    return likelihood, roles, arguments
+
+
+def specify(
+    formula: str,
+    frame: pd.DataFrame,
+    *,
+    priors: Mapping[str, Any] | None,
+    saved: Design | None = None,
+    **given: Any,
+) -> Specification:
+    """Check those arguments against the data too. A ``saved`` design says how to code the rows."""
+    likelihood, roles, arguments = read_arguments(formula, **given)
+    design, rows = Design.learn(roles, frame, saved)
+    check_data(likelihood, design, rows, frame.index[rows.position])
+    if given["family"] is None:
+        check_amounts(roles.response_name, rows)
     scales = typical_scales(likelihood, rows)
     spec = Specification(frame, design, rows, likelihood, *scales, {}, arguments)
     check_identified(spec)
     for _ in range(2):  # The user's priors decide how a block's defaults are scaled.
         spec = replace(spec, priors=resolve(default_priors(spec), priors))
-    return spec if legacy or spec.zeros_inform_mean else narrow_uninformed(spec)
+    return spec if roles.legacy or spec.zeros_inform_mean else narrow_uninformed(spec)
 
 
 def _mechanisms(zeros: Any) -> tuple[Mechanism, ...]:

@@ -20,16 +20,16 @@ def title(spec: Specification) -> str:
 
 def describe(spec: Specification) -> str:
     """Return a line for the model, for each formula and for the data."""
-    roles, rows = spec.design.roles, spec.rows
+    roles, (total, zeros, incomplete, idle) = spec.design.roles, spec.tally
     lines = {"response": roles.response_name}
     lines |= {name: f"~ {formula}" for name, formula in roles.formulas.items()}
     lines |= {key: v for key in ("exposure", "repeats") if (v := getattr(roles, key)) is not None}
     lines |= {name: str(source) for name, source in roles.recording.items()}
-    total = rows.repeats.sum()
-    lines["data"] = f"{total:,.0f} rows, {rows.repeats[rows.y == 0].sum() / total:.1%} zeros"
-    if incomplete := len(spec.frame) - len(spec.design.complete):
+    lines["data"] = f"{total:,.0f} rows, {zeros / total:.1%} zeros"
+    if incomplete:
         lines["data"] += f"; {incomplete:,} dropped for missing values"
-    if idle := len(spec.design.complete) - len(rows):
+    if idle:
         lines["data"] += f"; {idle:,} more add nothing, with no exposure or no repeats"
+    lines["data"] += "; saved without them" * (not spec.has_rows)
     width = max(map(len, lines))
     return "\n  ".join([f"Model: {title(spec)}", *(f"{k:<{width}}  {v}" for k, v in lines.items())])

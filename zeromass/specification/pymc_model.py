@@ -1,10 +1,12 @@
 """A specification as an ordinary PyMC model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numba
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -19,6 +21,7 @@ from pytensor.tensor.random.op import RandomVariable
 from zeromass.design.labels import variable_name
 from zeromass.design.periods import Periods
 from zeromass.distributions.evaluation import AsData, building
+from zeromass.specification.own_terms import own_term
 from zeromass.specification.parameters import ParameterGraph
 from zeromass.specification.predictor import linear_predictor, summands
 from zeromass.specification.specification import Specification
@@ -140,14 +143,19 @@ def _parameters(spec: Specification) -> tuple[pm.Model, ParameterGraph]:
 
 
 @building
-def to_pymc(spec: Specification) -> pm.Model:
-    """Return the model, with the same posterior variables as a ``Fit``."""
+def to_pymc(spec: Specification, **terms: Callable[[pd.DataFrame], Any]) -> pm.Model:
+    """Return the model, with the same posterior variables as a ``Fit``, and any further terms."""
+    spec.require_rows()
     model, graph = _parameters(spec)
     rows, process = spec.rows.take(spec.copies()), spec.likelihood.process
     inputs = {
         name: linear_predictor(summands(spec, name, rows, working=True), graph.vector)
         for name in rows.parts
     }
+    with model:
+        for name, term in terms.items():
+            added = own_term(spec, name, term)
+            inputs[name] = inputs[name] + added[spec.copies()]
     inputs |= graph.constants
     data = {name: vector for name, vector in rows.data.items() if name != "y"}
     periods = None if process is None else process.periods(rows)

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from zeromass.design.design import Design
 from zeromass.design.groups import group_rows
-from zeromass.design.rows import Rows
+from zeromass.design.rows import Rows, RowsNotSaved
 from zeromass.errors import ModelError
 from zeromass.families import Parameter
 from zeromass.latent import GroupEffects, LatentTerm
@@ -18,7 +18,16 @@ from zeromass.priors.resolution import PriorSlot
 from zeromass.specification.uninformed import Uninformed
 from zeromass.zeros.likelihood import Likelihood
 
-_MOST_COPIES = 50_000_000
+MOST_COPIES = 50_000_000
+
+
+class Tally(NamedTuple):
+    """How many rows were fitted and were 0, with their repeats, and how many were left out."""
+
+    rows: float
+    zeros: float
+    incomplete: int
+    idle: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,8 @@ class Specification:
         The amounts that no positive row informs, if there are any.
     power
         To which the sampler raises the likelihood.
+    saved_tally
+        That of a fit without its rows, whose ``frame`` then has only made-up ones.
     """
 
     frame: pd.DataFrame
@@ -50,6 +61,26 @@ class Specification:
     arguments: dict[str, Any]
     uninformed: Uninformed | None = None
     power: float = 1.0
+    saved_tally: Tally | None = None
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the fitted rows are at hand. A fit may be saved without them."""
+        return isinstance(self.rows, Rows)
+
+    def require_rows(self) -> None:
+        """Refuse a call that needs the fitted rows, if they are not."""
+        if not self.has_rows:
+            raise RowsNotSaved.refusal()
+
+    @cached_property
+    def tally(self) -> Tally:
+        """The numbers of rows."""
+        if self.saved_tally is not None:
+            return self.saved_tally
+        rows, complete = self.rows, len(self.design.complete)
+        total, zeros = float(rows.repeats.sum()), float(rows.repeats[rows.y == 0].sum())
+        return Tally(total, zeros, len(self.frame) - complete, complete - len(rows))
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
@@ -86,14 +117,14 @@ class Specification:
     @property
     def own_group(self) -> str | None:
         """The grouping of the state, or else the finest one with effects and repeated rows."""
-        total = self.rows.repeats.sum()
-        sizes = {name: len(own) for name, own in self.design.groupings.items() if len(own) < total}
+        groupings, total = self.design.groupings, self.tally.rows
+        sizes = {name: len(own) for name, own in groupings.items() if len(own) < total}
         return self.design.roles.state_group or max(sizes, key=sizes.__getitem__, default=None)
 
     @property
     def is_discrete(self) -> bool:
         """Whether every recorded value has a probability, and not a density."""
-        return self.likelihood.family.discrete or "resolution" in self.rows.data
+        return self.likelihood.family.discrete or "resolution" in self.design.roles.recording
 
     @property
     def zeros_inform_mean(self) -> bool:
@@ -102,7 +133,7 @@ class Specification:
 
     def reads(self, quantity: str) -> list[str]:
         """Return the inputs on which a quantity of a row in a capable group depends."""
-        names = (*self.rows.parts, *self.likelihood.constants, *self.rows.data)
+        names = (*self.design.parts, *self.likelihood.constants, *self.design.data_names)
         return self.likelihood.by_row.reads(quantity, names)
 
     @property
@@ -117,9 +148,9 @@ class Specification:
 
     def copies(self) -> np.ndarray:
         """Return each row's number as often as ``repeats=`` says."""
-        if (total := self.rows.repeats.sum()) > _MOST_COPIES:
+        if (total := self.rows.repeats.sum()) > MOST_COPIES:
             raise ModelError(
-                f"The repeats add up to {total:,.0f} rows, and {_MOST_COPIES:,} at most can be "
+                f"The repeats add up to {total:,.0f} rows, and {MOST_COPIES:,} at most can be "
                 "taken one by one, as this needs. Fit a random subset of the rows for it."
             )
         return np.repeat(np.arange(len(self.rows)), self.rows.repeats.astype(int))

@@ -15,6 +15,8 @@ from zeromass.families.base import Family, Parameters
 type Inputs = Mapping[str, Any]
 """By name: each part's linear predictor, the family's extra parameters, and the rows' data."""
 
+_SUMMED_STEPS = 16
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -120,6 +122,45 @@ class Outcome:
     def mean(self) -> TensorVariable:
         """Return E[Y]."""
         return pt.exp(self.log_weight + self.family.log_mean(self.parameters))
+
+    def base_mean(self) -> TensorVariable:
+        """Return the family's own mean."""
+        return pt.exp(self.family.log_mean(self.parameters))
+
+    def prob_exceed(self, at: TensorVariable) -> TensorVariable:
+        """Return P(Y > at)."""
+        above = self.family.log_survival(pt.maximum(at, TINY), self.parameters)
+        return pt.switch(at > 0, pt.exp(self.log_weight + above), self.prob_positive())
+
+    def _mean_above(self, at: TensorVariable) -> TensorVariable:
+        """Return the mean of Y with values up to ``at`` counted as 0."""
+        above = self.family.mean_above(pt.maximum(at, TINY), self.parameters)
+        return pt.switch(at > 0, pt.exp(self.log_weight) * above, self.mean())
+
+    def limited_mean(self, at: TensorVariable) -> TensorVariable:
+        """Return E[min(Y, at)]."""
+        capped = at * self.prob_exceed(at)
+        # The mean below lies between these, which keeps rounding out of it where ``at`` is small.
+        most = at * self.prob_positive() - capped
+        return capped + pt.maximum(pt.minimum(self.mean() - self._mean_above(at), most), 0)
+
+    def recorded_mean(self) -> TensorVariable:
+        """Return the mean of Y as it is recorded."""
+        step, limit = self.resolution, self.detection_limit
+        if step is None:
+            return self.mean() if limit is None else self._mean_above(limit)
+        # It is the step times the sum of the chances of passing each half step. The first terms
+        # are summed, or for narrow positives those around their mean.
+        first = pt.maximum(0.0 if limit is None else pt.floor(limit / step + 0.5), 1.0)
+        around = pt.floor(self.mean_if_positive() / step) - _SUMMED_STEPS // 2
+        narrow = self.var_if_positive() < pt.sqr(step)
+        first = pt.switch(narrow, pt.maximum(first, around), first)
+        lowest = first * self.prob_exceed(self._from_limit((first - 0.5) * step))
+        *terms, after = (self.prob_exceed((first + k + 0.5) * step) for k in range(_SUMMED_STEPS))
+        # The others make an integral, with Euler and Maclaurin's correction to the midpoint rule.
+        end = (first + _SUMMED_STEPS - 1) * step
+        rest = self._mean_above(end) - end * self.prob_exceed(end)
+        return step * (lowest + sum(terms) + (after - terms[-1]) / 24) + rest
 
     def variance(self) -> TensorVariable:
         """Return Var(Y)."""

@@ -54,6 +54,10 @@ class GroupProcess(Inflated):
         logit = self.initial(inputs)
         return logit + inputs["evidence"] if "evidence" in inputs else logit
 
+    def prob_occupied(self, inputs: Inputs) -> TensorVariable:
+        """Return the probability that a row's group is capable of a positive."""
+        return pt.exp(log_sigmoid(-self.predictor(inputs)))
+
     def check(self, family: Family, has_exposure: bool) -> None:
         """Accept every family: repeated rows tell the state from the family's own zeros."""
 

@@ -85,7 +85,7 @@ def _shown(posterior: xr.Dataset) -> pd.DataFrame:
 
 
 class NotedTable(pd.DataFrame):
-    """A table that says, beneath it, that its intervals were widened."""
+    """A table with a note beneath it, such as that its intervals were widened."""
 
     _metadata: ClassVar[list[str]] = ["note"]
     note = ""
@@ -102,12 +102,12 @@ class NotedTable(pd.DataFrame):
         return table and f"{table}<p>{escape(self.note)}</p>"
 
 
-def noted(table: pd.DataFrame, robust: Robust | None) -> pd.DataFrame:
-    """Return a table with a fit's sentence, if it has one."""
-    if robust is None:
+def noted(table: pd.DataFrame, note: Robust | str | None) -> pd.DataFrame:
+    """Return a table with a note beneath it, if there is one."""
+    if not note:
         return table
     table = NotedTable(table)
-    table.note = str(robust)
+    table.note = str(note)
     return table
 
 

@@ -1,0 +1,101 @@
+"""The posterior of latent terms, and the share of the variance that a fit explains."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from zeromass.design.expressions import Expression
+from zeromass.design.rows import Rows, blocks
+from zeromass.inference.posterior import Draws
+from zeromass.inference.robust.result import keep_means, with_spread
+from zeromass.inference.summary import summarise
+from zeromass.latent import LatentTerm
+from zeromass.latent.components import Component
+from zeromass.prediction.prediction import Prediction, Source
+from zeromass.prediction.selection import Selection
+
+_BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 20_000_000, 100, 1000
+
+type _Reported = tuple[Draws, Draws | None]
+
+
+def _table(
+    reported: _Reported, compute: Callable[[Draws], np.ndarray], index: pd.Index, prob: float
+) -> pd.DataFrame:
+    def summary(values: np.ndarray) -> pd.DataFrame:
+        return summarise(((at, values[:, at]) for at in blocks(*values.shape[::-1])), index, prob)
+
+    own, *wide = (summary(compute(draws)) for draws in reported if draws)
+    return with_spread(own, *wide) if wide else own
+
+
+def group_effects(reported: _Reported, prob: float) -> dict[str, pd.DataFrame]:
+    """Summarise each level's effect, for each part, grouping and column."""
+
+    def of(own: Component, labels: pd.Index) -> pd.DataFrame:
+        return _table(reported, lambda draws: own.draws(draws.values, "effect"), labels, prob)
+
+    return {
+        f"{own.part}: {own.label} by {term.name}": of(own, term.labels)
+        for term in reported[0].spec.group_effects.values()
+        for own in term.components
+    }
+
+
+def _smooth(reported: _Reported, term: LatentTerm, prob: float) -> pd.DataFrame | None:
+    if (profile := term.profile()) is None:
+        return None
+    (variable, x, basis), part = profile, reported[0].spec.design.parts[term.part]
+    linear, line = np.zeros((len(x), len(part.labels))), variable.expression
+    forms = line.meaning, Expression.parse(f"I({variable.code})").meaning
+    for factors, span in part.fixed.spans.items():
+        if len(factors) == 1 and factors[0].meaning in forms:
+            linear[:, span] = x[:, None]
+    centred = (both := np.hstack([linear, basis])) - both.mean(axis=0)
+
+    def curve(draws: Draws) -> np.ndarray:
+        effects = term.components[0].draws(draws.values, "effect")
+        return np.hstack([draws.values[f"{term.part}_coef"], effects]) @ centred.T
+
+    return _table(reported, curve, pd.Index(x, name=line.label.replace("`", "")), prob)
+
+
+def smooths(reported: _Reported, prob: float) -> dict[str, pd.DataFrame]:
+    """Summarise each smooth along its variable, with its straight line, about its average."""
+    terms = (term for part in reported[0].spec.design.parts.values() for term in part.latent)
+    tables = {f"{term.part}: {term.name}": _smooth(reported, term, prob) for term in terms}
+    return {name: table for name, table in tables.items() if table is not None}
+
+
+def _explained(draws: Draws, selection: Selection, seed: int, label: str | None) -> np.ndarray:
+    """Return the variance of the rows' means over itself plus their mean variance, by draw."""
+
+    def sums(source: Source, rows: Rows) -> np.ndarray:
+        mean, variance = (source.evaluate(what, rows) for what in ("mean", "variance"))
+        return np.array([mean, mean**2, variance]) @ rows.repeats
+
+    found = Prediction(draws, None, selection, "mean", seed).blocks(sums, label)
+    mean, square, left = sum(own for _, own in found) / selection.rows.repeats.sum()
+    return (explained := np.maximum(square - mean**2, 0)) / (explained + left)
+
+
+def r_squared(reported: _Reported, prob: float, seed: int, progress: bool) -> pd.DataFrame:
+    """Summarise the Bayesian R² of Gelman and others (2019), with and without the groups."""
+    given = Selection.counted(reported[0].spec, None)
+    kinds = {"R²": given}
+    if given.rows.codes:
+        averaged = replace(given, rows=replace(given.rows, codes={}))
+        kinds = {"R² with group effects": given, "R² without them": averaged}
+    count = int(np.clip(_BUDGET // len(given.rows), _FEWEST_DRAWS, _MOST_DRAWS))
+    own, *wide = (
+        np.transpose(
+            [_explained(draws.thin(count), s, seed, "R²" * progress) for s in kinds.values()]
+        )
+        for draws in reported
+        if draws
+    )
+    sets = own, *(keep_means(values, own, (0.0, 1.0)) for values in wide)
+    table, *wider = (summarise([(slice(None), v)], pd.Index(kinds), prob) for v in sets)
+    return with_spread(table, *wider) if wider else table
