@@ -1,10 +1,8 @@
 # Each target does its own set-up. Choose an interpreter with: make PYTHON=/path/to/python
 BIN := .venv/bin
-CANDIDATES := python3 python3.13 python3.12 python3.14 \
-	$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[2-9]*/bin/python)
-PYTHON ?= $(shell for python in $(CANDIDATES); do \
-	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
-	&& echo "$$python" && break; done)
+# Not the newest Python, for which nutpie has no build yet.
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 
 .PHONY: demo test test-slow lowest lint docs calibration peers clean
 
@@ -18,13 +16,12 @@ test: .venv/installed-dev
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "collection or extras"
 
-# Each dependency at the lowest version that pyproject.toml allows, under the oldest Python.
+# Each dependency at the lowest version that pyproject.toml allows.
 LOWEST ?= output/lowest
-OLDEST_PYTHON ?= 3.12
 lowest:
 	"$(PYTHON)" -m venv "$(LOWEST)/uv"
 	"$(LOWEST)/uv/bin/pip" install --quiet uv
-	"$(LOWEST)/uv/bin/uv" venv --clear --python "$(OLDEST_PYTHON)" "$(LOWEST)/env"
+	"$(LOWEST)/uv/bin/uv" venv --clear --python "$(PYTHON)" "$(LOWEST)/env"
 	"$(LOWEST)/uv/bin/uv" pip install --python "$(LOWEST)/env" --resolution lowest-direct --editable .
 	"$(LOWEST)/env/bin/python" -m tests.tour > /dev/null
 
@@ -45,8 +42,8 @@ clean:
 	rm -rf .venv output
 
 $(BIN)/python:
-	@test -n "$(PYTHON)" || { echo "zeromass needs Python 3.12 or newer, and none was found." \
-		"Install one, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
+	@"$(PYTHON)" --version > /dev/null || { echo "zeromass needs Python $(VERSION), which was not found." \
+		"Install it, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
 	"$(PYTHON)" -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python

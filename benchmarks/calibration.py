@@ -252,7 +252,7 @@ class Band:
     tail: float
 
     @classmethod
-    def simultaneous(cls, replicates: int, tests: int, level: float = FALSE_ALARMS) -> "Band":
+    def simultaneous(cls, replicates: int, tests: int, level: float = FALSE_ALARMS) -> Band:
         """Return the narrowest band that any of ``tests`` uniform sets leaves at most this often.
 
         The step across tests is Bonferroni's, which holds however they depend on each other.

@@ -39,6 +39,11 @@ def listing(items: Iterable[Any], most: int = 12) -> str:
     return ", ".join(shown[:most]) + rest
 
 
+def figure_text(value: float) -> str:
+    """Return a number to four digits, or as a whole one with commas if that takes an exponent."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
 def in_words(items: list[str]) -> str:
     """Return "a", "a and b" or "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,5 +1,7 @@
 """``Fit``: a thin front to what can be done with a posterior."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -444,7 +446,7 @@ class Fit[M: _Specified]:
         """
         return loo_residuals(self._draws, self._seed(seed))
 
-    def plot(self, kind: str = "distribution", group: Any = None, seed: Any = None) -> "Figure":
+    def plot(self, kind: str = "distribution", group: Any = None, seed: Any = None) -> Figure:
         """Draw the fit against its data, or its terms.
 
         Parameters

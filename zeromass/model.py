@@ -171,7 +171,7 @@ class Model:
         robust: bool | str = "auto",
         cluster: str | None = None,
         **sampler_options: Any,
-    ) -> "Fit[Model]":
+    ) -> Fit[Model]:
         """Sample the posterior.
 
         If draws diverge, NUTS samples again with a smaller step, and if the chains mix slowly it

@@ -33,7 +33,13 @@ def test_known_groups_are_given_their_rows_and_new_ones_are_integrated_out():
     in_a = rho / (rho + (1 - rho) * chance(0, -0.1) * chance(0, -0.4))
     states = np.array([in_a, in_a, 0, rho, rho, in_a, rho])
     capable = list(
-        map(chance, new["y"], [-0.1, -0.1, 0.5, 0.4, 0.3, -0.2, 0.3], [0, 0, 0, 0.8, 1, 0.6, 1])
+        map(
+            chance,
+            new["y"],
+            [-0.1, -0.1, 0.5, 0.4, 0.3, -0.2, 0.3],
+            [0, 0, 0, 0.8, 1, 0.6, 1],
+            strict=True,
+        )
     )
     exact = np.log(states * (new["y"] == 0) + (1 - states) * capable)
     found = fit.evaluate(new)

@@ -82,7 +82,7 @@ HOLDERS = {
 def as_arrow(column, change):
     try:
         return pd.Series(arrow(change(pa.array(column))))
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         return column
 
 

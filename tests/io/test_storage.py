@@ -103,13 +103,16 @@ def test_format_1_opens():
     assert "zeros[sample=1]" in fit.check(by="sample").table.index
 
 
-def test_format_2_opens():
-    path = make_fixture.path_of(2)
-    fit, expected = zm.load(path), json.loads(path.with_suffix(".json").read_text())
-    assert_allclose(fit.predict()["mean"].iloc[: len(expected)], expected)
+@pytest.mark.parametrize(("number", "data"), [(2, True), (3, True), (3, False)])
+def test_later_formats_open(number, data, salamanders):
+    path = make_fixture.path_of(number)
+    expected = json.loads(path.with_suffix(".json").read_text())
+    fit = zm.load(make_fixture.path_of(number, data))
+    new = None if data else salamanders.query("spp in ['DM', 'GP']")
+    assert_allclose(fit.predict(new)["mean"].iloc[: len(expected)], expected)
     assert fit.model.priors.loc["shape", "prior"] == zm.priors.Gamma(2, 1)
     assert not fit._spec.design.roles.legacy
-    assert az.from_netcdf(path).attrs["zeromass_format"] == 2
+    assert az.from_netcdf(path).attrs["zeromass_format"] == number
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")

@@ -8,6 +8,7 @@ from scipy import stats
 
 import zeromass as zm
 from tests.helpers import fit_at
+from zeromass.plots.fit import plot_loo_pit
 
 
 def test_the_rootogram_shows_the_counts(state_fit, salamanders):
@@ -59,6 +60,17 @@ def test_the_residual_plots_show_each_rows_place_in_its_distribution():
     assert_allclose(trend.lines[0].get_data(), [np.exp(x[order]), scores])
     grid, excess = fit.plot("loo_pit").axes[0].lines[0].get_data()
     assert_allclose(excess, stats.ecdf(pit).cdf.evaluate(grid) - grid, atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [60, 3000])
+def test_the_band_of_the_transform_holds_95_percent_of_uniform_samples(count):
+    samples = np.sort(np.random.default_rng(1).random((2000, count)))
+    (band,) = plot_loo_pit(samples[0]).axes[0].collections
+    ends = pd.DataFrame(band.get_paths()[0].vertices).groupby(0)[1].agg(["min", "max"])
+    grid = ends.index.to_numpy()
+    excess = np.array([np.searchsorted(own, grid) for own in samples]) / count - grid
+    inside = (ends["min"].to_numpy() <= excess) & (excess <= ends["max"].to_numpy())
+    assert inside.all(axis=1).mean() == pytest.approx(0.95, abs=0.025)
 
 
 def test_the_plot_of_the_positives_leaves_out_the_zeros(frame):

@@ -90,8 +90,8 @@ def test_a_hump_has_no_slope_and_prints_its_range():
     fit = fit_at(model, mean_coef=[1, -0.5])
     difference, ratio = (fit.effect("x", scale=scale) for scale in ("difference", "ratio"))
     assert abs(difference.table["mean"].iloc[0]) < 1e-3
-    assert difference.range["mean"].item() == pytest.approx(np.e - 1 / np.e)
-    assert ratio.range[["mean", "highest_at"]].iloc[0].tolist() == pytest.approx([np.e**2, 0])
+    assert difference.range["median"].item() == pytest.approx(np.e - 1 / np.e)
+    assert ratio.range[["median", "highest_at"]].iloc[0].tolist() == pytest.approx([np.e**2, 0])
     assert "2.35" in repr(difference)
 
 

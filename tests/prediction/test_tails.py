@@ -1,5 +1,7 @@
 """Quantiles, exceedances, limited and recorded means, against SciPy's sums and integrals."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -48,7 +50,7 @@ def limited(family, survival, at):
     if family in ("poisson", "negative_binomial", "bernoulli"):
         return survival(COUNTS) @ np.clip(at - COUNTS, 0, 1)
     edges = np.append(0, np.geomspace(1e-9 * at, at, 30))
-    return sum(map(lambda a, b: integrate.quad(survival, a, b)[0], edges, edges[1:]))
+    return sum(integrate.quad(survival, a, b)[0] for a, b in pairwise(edges))
 
 
 @pytest.mark.parametrize(

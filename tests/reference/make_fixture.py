@@ -7,8 +7,8 @@ import zeromass as zm
 from zeromass.io.storage import FORMAT_VERSION
 
 
-def path_of(format_version):
-    return Path(__file__).with_name(f"fit_format_{format_version}.nc")
+def path_of(format_version, data=True):
+    return Path(__file__).with_name(f"fit_format_{format_version}{'' if data else '_alone'}.nc")
 
 
 if __name__ == "__main__":
@@ -23,4 +23,5 @@ if __name__ == "__main__":
     fit = model.fit(draws=50, chains=2, seed=1)
     path = path_of(FORMAT_VERSION)
     fit.save(path, keep=["sample"])
+    fit.save(path_of(FORMAT_VERSION, data=False), data=False)
     path.with_suffix(".json").write_text(json.dumps(fit.predict()["mean"].iloc[:3].tolist()) + "\n")

@@ -84,7 +84,9 @@ def test_only_amounts_that_no_positive_informs_are_narrowed(silent, terms, link,
         rows = np.flatnonzero(k == level)
         mean, root = predictor_prior(model, rows)
         if link == "poisson":
-            mean, root = map(np.add, (mean, root), predictor_prior(model, rows, "zero"))
+            mean, root = map(
+                np.add, (mean, root), predictor_prior(model, rows, "zero"), strict=True
+            )
         assert mean.mean() == pytest.approx(np.log(data["y"][positive].mean()))
         sd = np.linalg.norm(root.mean(axis=1))
         assert 0.4 < sd < 0.78 if terms == "C(k) * x" else sd == pytest.approx(0.75)

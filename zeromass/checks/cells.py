@@ -23,7 +23,7 @@ class Cells:
     labels: list[str]
     codes: np.ndarray
 
-    def take(self, rows: Any) -> "Cells":
+    def take(self, rows: Any) -> Cells:
         """Return the cells of some rows."""
         return replace(self, codes=self.codes[rows])
 

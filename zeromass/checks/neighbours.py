@@ -47,7 +47,7 @@ class Neighbours:
     earlier: np.ndarray
     series: tuple[str, ...] = ()
 
-    def take(self, rows: np.ndarray) -> "Neighbours":
+    def take(self, rows: np.ndarray) -> Neighbours:
         """Return the same pairs, for copies of the rows."""
         return replace(self, unit=self.unit[rows])
 

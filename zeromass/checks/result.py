@@ -1,5 +1,7 @@
 """The result of a check: its table, verdict and plot."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from html import escape
@@ -165,7 +167,7 @@ class Check:
         table = self.table.rename_axis(None).to_html(**_FORMATS)
         return f"<p>{escape(self.heading)}</p>{table}{verdict}"
 
-    def plot(self, figure: "Figure | SubFigure | None" = None) -> "Figure | SubFigure":
+    def plot(self, figure: Figure | SubFigure | None = None) -> Figure | SubFigure:
         """Draw each statistic against its replicates.
 
         Parameters

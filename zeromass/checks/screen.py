@@ -146,7 +146,7 @@ class Screen:
         table = shown.to_string(float_format="{:.4g}".format, na_rep="")
         return f"{table}\n\n{self.verdict}"
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Draw each measure as p implies it, against the data's own."""
         from zeromass.plots.screen import plot_screen  # Matplotlib is slow to import.
 

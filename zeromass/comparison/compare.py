@@ -1,5 +1,7 @@
 """Rank models by how well they predict held-out data."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Mapping
 from dataclasses import replace
@@ -54,7 +56,7 @@ class Comparison(pd.DataFrame):
         table = self.to_html(float_format="{:.2f}".format, na_rep="")
         return f"{table}<p>{escape(self.verdict)}</p>"
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Draw each model's distance from the best, with two standard errors."""
         from zeromass.plots.comparison import plot_comparison  # Matplotlib is slow to import.
 

@@ -1,5 +1,7 @@
 """How well a fit predicts rows that it has not seen."""
 
+from __future__ import annotations
+
 import textwrap
 from dataclasses import replace
 from html import escape
@@ -13,7 +15,7 @@ from zeromass.comparison.scores import KFold, Observations, by_unit, standard_er
 from zeromass.design.frames import complete_rows, require_columns
 from zeromass.design.recording import check_recorded
 from zeromass.design.rows import Rows, summing
-from zeromass.errors import ModelError, check_probability
+from zeromass.errors import ModelError, check_probability, figure_text
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import Robust
 from zeromass.inference.summary import summarise_draws
@@ -46,7 +48,7 @@ def observed_rows(spec: Specification, new: Any) -> Selection:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """Number the distinct values in order. Those that differ only by rounding are one."""
+    """Return the values' dense ranks. Those that differ only by rounding are one."""
     distinct, kind = np.unique(values, return_inverse=True)
     return np.append(0, np.cumsum(np.diff(distinct) > 1e-10 * distinct[1:]))[kind]
 
@@ -207,7 +209,7 @@ class Evaluation:
 
     @property
     def _shown(self) -> pd.DataFrame:
-        table = self.table.map(lambda v: f"{v:,.0f}" if abs(v) >= 1000 else f"{v:.4g}")
+        table = self.table.map(figure_text)
         observed = self.table["observed"]
         ratio = (observed / self.table["expected"]).map("{:.2f}".format)
         outside = (observed < self.table["lower"]) | (observed > self.table["upper"])
@@ -221,7 +223,7 @@ class Evaluation:
         head, *rest = (f"<p>{escape(text)}</p>" for text in self._texts if text)
         return "".join([head, self._shown.to_html(), *rest])
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Draw ``lift`` and ``calibration``."""
         from zeromass.plots.evaluation import plot_evaluation  # Matplotlib is slow to import.
 

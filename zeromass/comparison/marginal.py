@@ -35,7 +35,7 @@ class _Sums:
     """The groups and pieces of a block of rows, and how to add up those of the level below."""
 
     def __init__(
-        self, group: np.ndarray, group_row: np.ndarray, unit: np.ndarray, below: "_Sums | None"
+        self, group: np.ndarray, group_row: np.ndarray, unit: np.ndarray, below: _Sums | None
     ) -> None:
         self.group, self.group_row = group, group_row
         self.piece, self.piece_row = number_distinct([group, unit], len(group))

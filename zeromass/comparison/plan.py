@@ -53,7 +53,7 @@ class Plan:
     @classmethod
     def make(
         cls, spec: Specification, rows: Rows, unit: np.ndarray, removed: np.ndarray, unseen: bool
-    ) -> "Plan":
+    ) -> Plan:
         """Choose the levels. With ``unseen``, the draws have not seen the units."""
         groups = varying_groups(spec, rows)
         inside = {g: lies_within(rows.codes[g], unit) & (removed == rows.repeats) for g in groups}
@@ -163,7 +163,7 @@ class Plan:
             values[:, units] = found
         return values
 
-    def independent(self) -> "Plan | None":
+    def independent(self) -> Plan | None:
         """Return a plan whose scores add up to the log-likelihood, or None if this one's do."""
         if not self.levels:
             return None
@@ -173,7 +173,7 @@ class Plan:
         none = np.zeros(unit.max() + 1, bool)
         return replace(self, unit=unit, removed=self.rows.repeats, not_integrated=none)
 
-    def alone(self, units: np.ndarray) -> "Plan":
+    def alone(self, units: np.ndarray) -> Plan:
         """Return a plan that scores each of these units given none of the others.
 
         Each gets its own copy of the remaining rows of its groups. Those are numbered after the

@@ -49,7 +49,7 @@ class Refitter:
             )
 
     @classmethod
-    def of(cls, facts: Mapping[str, Any], executor: Executor | None, progress: bool) -> "Refitter":
+    def of(cls, facts: Mapping[str, Any], executor: Executor | None, progress: bool) -> Refitter:
         """Return one that samples as the run with these attributes did."""
         settings = SamplerSettings.from_json(facts["settings"]) if "settings" in facts else DEFAULTS
         return cls(executor, facts.get("method", "nuts"), progress, settings)

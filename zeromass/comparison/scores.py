@@ -31,7 +31,7 @@ class Observations:
     unit: np.ndarray
     clusters: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def difference(self, other: "Observations") -> str | None:
+    def difference(self, other: Observations) -> str | None:
         """Return why scores of these and of ``other`` can't be compared, if they can't."""
         if len(self.y) != len(other.y):
             return (

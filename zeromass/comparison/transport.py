@@ -34,7 +34,7 @@ class Transport:
     threads: int | None
 
     @classmethod
-    def of(cls, draws: Draws, threads: int | None) -> "Transport | None":
+    def of(cls, draws: Draws, threads: int | None) -> Transport | None:
         """Return None where the draws can't be placed, as with group effects or smooths."""
         if draws.spec.latent:
             return None

@@ -35,7 +35,7 @@ class Units:
     are_groups: bool = False
 
     @classmethod
-    def of(cls, spec: Specification, leave_out: str | None) -> "Units":
+    def of(cls, spec: Specification, leave_out: str | None) -> Units:
         """Return the groups of a column, or else the rows."""
         if leave_out is None:
             count = len(spec.rows)

@@ -88,7 +88,7 @@ def compile_log_posterior(
         arguments.append(f"carray(pointer({address}), ({shape}), np.{variable.dtype})")
         at += 1 + variable.ndim
     # Python builds a tuple of over 30 items through a list, which numba can't always follow.
-    tuples = (f"({', '.join(batch)},)" for batch in batched(arguments, 20))
+    tuples = (f"({', '.join(batch)},)" for batch in batched(arguments, 20, strict=False))
     source = _WRAPPER.format(size=at, arguments=" + ".join(tuples))
     key = _fingerprint(inputs, logp, source)
     if key not in _compiled:

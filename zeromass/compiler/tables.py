@@ -26,7 +26,7 @@ class _Table:
     first: np.ndarray
 
     @classmethod
-    def of(cls, column: Column, size: int) -> "_Table":
+    def of(cls, column: Column, size: int) -> _Table:
         vectors = [vector for vector in (column.values, column.codes) if vector is not None]
         return cls([column], *number_distinct(vectors, size))
 
@@ -34,7 +34,7 @@ class _Table:
     def saves(self) -> int:
         return sum(1 if column.codes is None else _CODED_COST for column in self.columns)
 
-    def join(self, other: "_Table") -> "_Table":
+    def join(self, other: _Table) -> _Table:
         both = number_distinct([self.entry * len(other.first) + other.entry], len(self.entry))
         return _Table(self.columns + other.columns, *both)
 

@@ -39,7 +39,7 @@ class Target:
 
     @classmethod
     @building
-    def build(cls, spec: Specification, say: Callable[[str], None] = lambda _: None) -> "Target":
+    def build(cls, spec: Specification, say: Callable[[str], None] = lambda _: None) -> Target:
         """Build the graph, and find or make its machine code."""
         with pm.Model(model=None) as model:
             graph = ParameterGraph(spec, _as_shared)

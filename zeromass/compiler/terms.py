@@ -25,7 +25,7 @@ class Column:
     values: np.ndarray | None = None
     codes: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray) -> "Column":
+    def take(self, rows: np.ndarray) -> Column:
         """Return some of the rows."""
         return Column(self.slot, *(v if v is None else v[rows] for v in (self.values, self.codes)))
 

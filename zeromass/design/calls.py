@@ -34,7 +34,7 @@ class Call:
     legacy: bool = field(default=False, kw_only=True)
 
     @classmethod
-    def parse(cls, function: str, text: str) -> "Call":
+    def parse(cls, function: str, text: str) -> Call:
         """Read a call, or refuse it with the term's usage."""
         kind, arguments, settings = KINDS[function], dict[int | str, str](), dict[Any, Any]()
         refusal = FormulaError(f"{function}({text}) can't be read. {kind.usage}")
@@ -48,7 +48,7 @@ class Call:
                 continue
             try:
                 settings[key] = int(code) if code.isdecimal() else ast.literal_eval(code)
-            except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            except ValueError, TypeError, SyntaxError, MemoryError, RecursionError:
                 raise refusal from None
         call = cls(kind, arguments, kind.settings | settings)
         if not kind.accepts(call):

@@ -122,8 +122,8 @@ class Design:
 
     @classmethod
     def learn(
-        cls, roles: Roles, frame: pd.DataFrame, saved: "Design | None" = None
-    ) -> tuple["Design", Rows]:
+        cls, roles: Roles, frame: pd.DataFrame, saved: Design | None = None
+    ) -> tuple[Design, Rows]:
         """Return the design and the rows that inform the fit, coded as any ``saved`` one has it."""
         available, predictors = set(frame.columns), Uses()
         for formula in roles.formulas.values():

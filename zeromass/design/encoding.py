@@ -79,7 +79,7 @@ class Encoding:
     @classmethod
     def learn(
         cls, text: str, frame: pd.DataFrame, may_be_sparse: bool = False, legacy: int = False
-    ) -> tuple["Encoding", Matrix]:
+    ) -> tuple[Encoding, Matrix]:
         """Return the encoding and the training matrix."""
         terms, evaluator = parse_terms(text, bool(legacy)), Evaluator(bool(legacy))
         expressions = _expressions(terms)
@@ -122,7 +122,7 @@ class Encoding:
             found |= cells.unseen({e: self.evaluator(e, frame) for e in cells.factors})
         return found
 
-    def _without(self, columns: list[int]) -> "Encoding":
+    def _without(self, columns: list[int]) -> Encoding:
         if not columns:
             return self
         kept = np.delete(np.arange(len(self.labels)), columns)

@@ -87,7 +87,7 @@ class Evaluator:
             return value
         try:
             typed = replace(self, legacy=True)._value(node, frame)
-        except (TypeError, ValueError, ArithmeticError):
+        except TypeError, ValueError, ArithmeticError:
             typed = None
         if np.array_equal(typed, value):
             return typed
@@ -104,7 +104,7 @@ class Evaluator:
             return [self._value(item, frame) for item in node.elts]
         if isinstance(node, ast.Compare):
             sides = [self._value(side, frame) for side in (node.left, *node.comparators)]
-            results = map(self._compare, map(type, node.ops), sides, sides[1:])
+            results = map(self._compare, map(type, node.ops), sides[:-1], sides[1:], strict=True)
             return reduce(_both, results)
         if isinstance(node, ast.BinOp | ast.UnaryOp):
             nodes = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.operand]
@@ -248,7 +248,7 @@ class Vector:
     @classmethod
     def learn(
         cls, code: str, frame: pd.DataFrame, legacy: bool = False
-    ) -> tuple["Vector", np.ndarray]:
+    ) -> tuple[Vector, np.ndarray]:
         """Return it, and its values in the training rows."""
         vector = cls(code, Evaluator(legacy))
         if isinstance(tree := vector.expression.tree, ast.Name) and column_name(tree) in frame:

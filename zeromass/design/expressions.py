@@ -49,7 +49,7 @@ class Uses:
     columns: dict[str, None] = field(default_factory=dict)
     factors: set[str] = field(default_factory=set)
 
-    def update(self, other: "Uses") -> None:
+    def update(self, other: Uses) -> None:
         """Add another expression's uses."""
         self.columns |= other.columns
         self.factors |= other.factors
@@ -74,12 +74,12 @@ class Expression:
     plain: bool = False
 
     @classmethod
-    def column(cls, name: str) -> "Expression":
+    def column(cls, name: str) -> Expression:
         """Return a column as it is."""
         return cls(name, ast.Name(f"`{name}`", ast.Load()), plain=True)
 
     @classmethod
-    def parse(cls, code: str, legacy: bool = False) -> "Expression":
+    def parse(cls, code: str, legacy: bool = False) -> Expression:
         """Read and check a computation."""
         tree = _tree(code, legacy)
         if legacy:
@@ -188,7 +188,7 @@ def _tree(code: str, legacy: bool) -> ast.expr:
         hint = " Write &, | and ~ for and, or and not." if logical else ""
         reason = getattr(error, "msg", error)
         raise FormulaError(f"{brief(code)} is not a valid expression: {reason}.{hint}") from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         pass
     raise FormulaError(
         f"{brief(code)} is more than {_DEEPEST} operations deep. Compute it as a column."

@@ -69,11 +69,11 @@ class RightSide:
         lines = [code for call in self.calls for code in call.kind.fixed_terms(call)]
         return " + ".join([self.fixed, *(x if _is_one_token(x) else f"I({x})" for x in lines)])
 
-    def without_offsets(self) -> "RightSide":
+    def without_offsets(self) -> RightSide:
         """Return the same terms with no offset."""
         return replace(self, offsets=())
 
-    def without_repeats(self, legacy: bool = False) -> "RightSide":
+    def without_repeats(self, legacy: bool = False) -> RightSide:
         """Return each offset, smooth and group term once, however it was typed, as in R."""
         if legacy:  # Format 1 kept every offset, and the last smooth of each name.
             last = {call.name: replace(call, legacy=True) for call in self.calls}.values()

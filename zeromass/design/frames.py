@@ -183,7 +183,7 @@ class Column:
     numeric: bool = True
 
     @classmethod
-    def learn(cls, column: pd.Series, declared_factor: bool) -> "Column":
+    def learn(cls, column: pd.Series, declared_factor: bool) -> Column:
         """Decide how to read a column that has no missing values."""
         name = str(column.name)
         numeric = _as_numbers(column) is not None

@@ -54,7 +54,7 @@ class Grouping:
         return len(self.labels)
 
     @classmethod
-    def learn(cls, columns: tuple[str, ...], frame: pd.DataFrame) -> tuple["Grouping", np.ndarray]:
+    def learn(cls, columns: tuple[str, ...], frame: pd.DataFrame) -> tuple[Grouping, np.ndarray]:
         """Return the grouping of a frame, and each row's level."""
         read = [read_labels(frame[name]) for name in columns]
         for name, labels in zip(columns, read, strict=True):

@@ -25,7 +25,7 @@ class Kind(NamedTuple):
     zone: str | None = None
 
     @classmethod
-    def of(cls, column: pd.Series) -> "Kind":
+    def of(cls, column: pd.Series) -> Kind:
         """Return a column's."""
         if (name := kind_of(column)) != "dates":
             return cls(name)

@@ -27,7 +27,7 @@ class Offset:
     sizes: np.ndarray | None
 
     @classmethod
-    def learn(cls, code: str, frame: pd.DataFrame, legacy: bool) -> "Offset":
+    def learn(cls, code: str, frame: pd.DataFrame, legacy: bool) -> Offset:
         """Freeze the expression on the training rows."""
         vector, values = Vector.learn(code, frame, legacy)
         logged = vector.expression.calls("log", "log1p", "log2", "log10")

@@ -44,8 +44,8 @@ class Part:
         frame: pd.DataFrame,
         weights: np.ndarray,
         legacy: int,
-        saved: "Part | None" = None,
-    ) -> tuple["Part", PartRows]:
+        saved: Part | None = None,
+    ) -> tuple[Part, PartRows]:
         """Return the part and its training rows. A ``saved`` one lacks only its scaling."""
 
         def encoded(number: int, text: str) -> tuple[Encoding, Matrix]:

@@ -26,7 +26,7 @@ class Periods:
     time: np.ndarray | None
 
     @classmethod
-    def of(cls, group: np.ndarray, time: np.ndarray | None) -> "Periods":
+    def of(cls, group: np.ndarray, time: np.ndarray | None) -> Periods:
         """Return the periods of rows with these groups and times."""
         keys = [group] if time is None else [time, group]
         codes, first = number_distinct(keys, len(group))

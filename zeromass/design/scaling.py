@@ -98,7 +98,7 @@ class Scaling:
         return gram
 
     @classmethod
-    def identity(cls, intercepts: np.ndarray) -> "Scaling":
+    def identity(cls, intercepts: np.ndarray) -> Scaling:
         """Return the scaling that changes nothing, for columns whose rows are not known."""
         ones = np.ones(len(intercepts))
         return cls(_diagonal(ones), ones, intercepts, ones, ())
@@ -106,7 +106,7 @@ class Scaling:
     @classmethod
     def learn(
         cls, encoding: Encoding, matrix: Matrix, frame: pd.DataFrame, weights: np.ndarray
-    ) -> "Scaling":
+    ) -> Scaling:
         """Standardise the training matrix, and refuse one that is rank deficient."""
         size, share = matrix.shape[1], weights / weights.sum()
         terms, by_column = ordered_terms(encoding, frame), matrix

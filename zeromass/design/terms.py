@@ -143,7 +143,7 @@ class _Expansion:
     def _syntax(self) -> Any:
         tokens = tokens_of(self.text)
         is_power = [token.token in POWERS for token in tokens]
-        if any(map(min, is_power, is_power[2:])):  # As in a**b**c.
+        if any(map(min, is_power, is_power[2:], strict=False)):  # As in a**b**c.
             raise too_many_terms(self.text)
         plain = " ".join(map(self._stand_in, tokens))
         try:

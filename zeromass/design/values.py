@@ -52,7 +52,7 @@ class Numbers:
     spans_intercept: bool = False
 
     @classmethod
-    def of(cls, label: str, value: Any, index: pd.Index) -> "Numbers":
+    def of(cls, label: str, value: Any, index: pd.Index) -> Numbers:
         """Name and check what a function returned."""
         metadata = getattr(value, "__formulaic_metadata__", None)
         if isinstance(value, dict):
@@ -75,7 +75,7 @@ class Numbers:
         """How many of those a row fills."""
         return self.width
 
-    def take(self, rows: np.ndarray) -> "Numbers":
+    def take(self, rows: np.ndarray) -> Numbers:
         """Return some of the rows."""
         return replace(self, values=self.values[rows])
 
@@ -115,7 +115,7 @@ class Labels:
         *,
         levels: list[Any] | None = None,
         spans_intercept: bool = True,
-    ) -> "Labels":
+    ) -> Labels:
         """Return the factor that ``C()`` makes of the training rows, as yet without rows."""
         found = pd.Categorical(_unwrapped(value) if levels is None else [], levels).categories
         if not isinstance(contrasts, kinds.Contrasts):
@@ -127,7 +127,7 @@ class Labels:
             raise ValueError(f"Its contrasts must have a row for each of {len(found)} levels.")
         return cls(label, found, contrasts, spans_intercept)
 
-    def of(self, value: Any, index: pd.Index) -> "Labels":
+    def of(self, value: Any, index: pd.Index) -> Labels:
         """Return the same factor in some rows, and refuse a level that it doesn't have."""
         column, levels = pd.Series(_unwrapped(value)).set_axis(index), self.levels
         places, found = pd.factorize(column, use_na_sentinel=False)
@@ -149,7 +149,7 @@ class Labels:
         dummies = isinstance(self.contrasts, kinds.TreatmentContrasts | kinds.SumContrasts)
         return 1 if dummies else self.width
 
-    def take(self, rows: np.ndarray) -> "Labels":
+    def take(self, rows: np.ndarray) -> Labels:
         """Return some of the rows."""
         return replace(self, codes=self.codes[rows])
 

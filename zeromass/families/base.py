@@ -207,7 +207,7 @@ class Family(ABC):
         """Return the log dispersion of 1 for a response and an exposure of these sizes."""
         return 0.0
 
-    def suited_to(self, y: np.ndarray) -> "Family":
+    def suited_to(self, y: np.ndarray) -> Family:
         """Return the same family, in its quickest form that is accurate for these values."""
         return self
 

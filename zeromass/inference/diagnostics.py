@@ -99,7 +99,7 @@ class _Mixing:
     allowance: np.ndarray
 
     @classmethod
-    def of(cls, posterior: xr.Dataset) -> "_Mixing":
+    def of(cls, posterior: xr.Dataset) -> _Mixing:
         arrays = [v.to_numpy().reshape(*v.shape[:2], -1) for v in posterior.values()]
         r_hat, bulk, tail = np.hstack([convergence(values) for values in arrays])
         named = [str(name).endswith("_effect") for name in posterior]

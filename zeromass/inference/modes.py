@@ -52,7 +52,7 @@ class Mode:
         """Laplace's estimate of the log of its posterior probability, up to a constant."""
         return self.height + np.linalg.slogdet(self.coordinates.axes)[1]
 
-    def share_beside(self, other: "Mode") -> float:
+    def share_beside(self, other: Mode) -> float:
         """Return its part of the two modes' mass."""
         return float(expit(self.log_mass - other.log_mass))
 

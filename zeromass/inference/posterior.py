@@ -40,7 +40,7 @@ class Draws:
     compiled: bool = False
 
     @classmethod
-    def of(cls, spec: Specification, posterior: xr.Dataset) -> "Draws":
+    def of(cls, spec: Specification, posterior: xr.Dataset) -> Draws:
         """Flatten an ArviZ group."""
         arrays = {str(name): variable.to_numpy() for name, variable in posterior.items()}
         return cls(spec, {name: a.reshape(-1, *a.shape[2:]) for name, a in arrays.items()})
@@ -48,27 +48,27 @@ class Draws:
     def __len__(self) -> int:
         return len(next(iter(self.values.values())))
 
-    def take(self, draws: np.ndarray | slice) -> "Draws":
+    def take(self, draws: np.ndarray | slice) -> Draws:
         """Return some of the draws."""
         return replace(self, values={name: array[draws] for name, array in self.values.items()})
 
-    def thin(self, count: int) -> "Draws":
+    def thin(self, count: int) -> Draws:
         """Return at most ``count`` evenly spaced draws."""
         if count >= len(self):
             return self
         return self.take(np.linspace(0, len(self) - 1, count).astype(int))
 
-    def singly(self, count: int) -> list["Draws"]:
+    def singly(self, count: int) -> list[Draws]:
         """Return those of ``thin`` one by one."""
         few = self.thin(count)
         return [few.take(slice(k, k + 1)) for k in range(len(few))]
 
-    def mean(self) -> "Draws":
+    def mean(self) -> Draws:
         """Return one draw, at the mean."""
         means = {name: values.mean(axis=0, keepdims=True) for name, values in self.values.items()}
         return replace(self, values=means)
 
-    def sized_for(self, evaluations: float) -> "Draws":
+    def sized_for(self, evaluations: float) -> Draws:
         """Return the draws, set up for this many evaluations of each."""
         return replace(self, compiled=len(self) * evaluations >= _WORTH_COMPILING)
 

@@ -44,7 +44,7 @@ class SamplerSettings:
     options: dict[str, Any] = field(default_factory=dict)
     retry: bool = True
 
-    def checked(self) -> "SamplerSettings":
+    def checked(self) -> SamplerSettings:
         """Refuse a user's bad arguments, and return the others with ``nuts=`` unpacked."""
         draws, chains, options = self.draws, self.chains, self.options
         check_choice("method", self.method, ("nuts", "laplace"))
@@ -80,7 +80,7 @@ class SamplerSettings:
         return json.dumps(stored, default=lambda number: number.item())
 
     @classmethod
-    def from_json(cls, text: str) -> "SamplerSettings":
+    def from_json(cls, text: str) -> SamplerSettings:
         """Return the settings that ``to_json`` wrote. They may come from anyone's file."""
         try:
             stored = json.loads(text)

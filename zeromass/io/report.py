@@ -2,6 +2,7 @@
 
 import os
 from base64 import b64encode
+from dataclasses import replace
 from importlib.metadata import version
 from importlib.resources import files
 from io import BytesIO
@@ -17,6 +18,7 @@ from zeromass.io.files import target_path, write_atomically
 from zeromass.parallel import shown
 from zeromass.prediction.contrasts import Contrasts
 from zeromass.prediction.effect import Effect
+from zeromass.prediction.scales import SCALES
 from zeromass.prediction.terms import r_squared
 from zeromass.priors.resolution import prior_table
 from zeromass.specification.description import describe, title
@@ -32,7 +34,7 @@ def _embedded(figure: Any) -> str:
 
 
 def _effect(source: Figures, column: str) -> dict[str, Any]:
-    """Return a predictor's effect as a ratio, with its figure, or why it has none."""
+    """Return a predictor's effect with its figure, or why it has none. A factor's is a ratio."""
     draws, wide = (own and own.thin(_EFFECT_DRAWS) for own in source.reported)
     asked = {"what": "mean", "scale": "ratio", "pairwise": False, "progress": False}
     asked |= {"at": None, "by": None, "new": None, "seed": source.seed}
@@ -40,6 +42,8 @@ def _effect(source: Figures, column: str) -> dict[str, Any]:
         request = Contrasts.check(source.draws.spec, column, None, **asked)
         if len(request.labels) >= _MOST_LEVELS:
             raise ModelError(f"It has {len(request.levels):,} levels. See fit.effect({column!r}).")
+        if not request.is_discrete:  # A ratio to a curve's lowest point can be any size.
+            request = replace(request, scale=SCALES["difference"])
         effect = Effect(draws, wide, None, request, 0.89)  # type: ignore[arg-type]
         return {"sections": effect.sections, "figure": _embedded(effect.plot())}
     except ZeromassError as error:

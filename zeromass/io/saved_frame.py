@@ -62,7 +62,7 @@ def _portable(column: pd.Series) -> pd.Series:
     if types.infer_dtype(column) == "integer":
         try:
             return column.astype("Int64")
-        except (OverflowError, TypeError):  # Past 64 bits.
+        except OverflowError, TypeError:  # Past 64 bits.
             return column.map(lambda value: Decimal(int(value)), na_action="ignore")
     return column.convert_dtypes()
 

@@ -211,7 +211,7 @@ def _load(
                 return _first_matching([alone], idata, probe), idata
             given = {name: value for name, value in arguments.items() if name != "priors"}
             saved = rebuild_design(learnt["design"], read_arguments(**given)[1])
-    except (ZeromassError, MemoryError):
+    except ZeromassError, MemoryError:
         raise
     except Exception as error:  # HDF5, Arrow and JSON each have errors of their own.
         raise DataError(

@@ -57,7 +57,7 @@ class Block:
     owner: str
 
     @classmethod
-    def single(cls, component: Component, scale: float = 1.0) -> "Block":
+    def single(cls, component: Component, scale: float = 1.0) -> Block:
         """Return the block of a component that is correlated with no other."""
         return cls((component,), np.array([[scale]]), np.array([scale]), component.part)
 

@@ -48,7 +48,7 @@ class LatentGraph:
         self._blocks = [block for term in terms for block in term.blocks]
         self.terms = {component: term for term in terms for component in term.components}
         ends = np.cumsum([0, *(term.size for term in self.terms.values())]).tolist()
-        self.spans = dict(zip(self.terms, map(range, ends, ends[1:]), strict=True))
+        self.spans = {own: range(ends[k], ends[k + 1]) for k, own in enumerate(self.terms)}
         self.size = ends[-1]
         self.free_sds: dict[Component, tuple[TensorVariable, int, float]] = {}
         loadings = self._loadings(self._standard_sds())

@@ -33,7 +33,7 @@ class GroupEffects(LatentTerm):
                     key = term.tie or name, None if term.tie else term
                     joint.setdefault(key, []).append((own, varying))
                 else:
-                    self.blocks += map(Block.single, own, varying.scaling.max_abs)
+                    self.blocks += map(Block.single, own, varying.scaling.max_abs, strict=True)
         for (owner, _), terms in joint.items():
             components = tuple(component for own, _ in terms for component in own)
             to_standard = block_diag(*(varying.scaling.to_standard for _, varying in terms))

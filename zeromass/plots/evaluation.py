@@ -21,6 +21,6 @@ def plot_evaluation(
     left.set(title="Lift", xlabel="Bin of the predicted rate", ylabel=text(rate), xticks=lift.index)
     left.set_ylim(0)
     right.set(title="Calibration", xlabel="Predicted share of zeros", ylabel="Share of zeros")
-    left.legend(frameon=False)
+    left.legend(loc="upper left", frameon=False)
     add_note(figure, note)
     return figure

@@ -1,10 +1,10 @@
 """Figures that set a fit against its data."""
 
 import numpy as np
-from arviz_stats import ecdf_utils
 from matplotlib.figure import Figure
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
+from scipy.stats import binom
 
 from zeromass.plots.style import DATA, FAILED, LINE, MODEL, panels, text
 
@@ -96,14 +96,20 @@ def plot_residuals(residuals: np.ndarray, fitted: np.ndarray) -> Figure:
     return figure
 
 
+def _uniform_band(count: int, grid: np.ndarray) -> np.ndarray:
+    """Return ends that hold 95% of uniform samples' whole ECDFs (Säilynoja and others 2022)."""
+    cells = np.diff(grid, prepend=0, append=1)
+    below = np.random.default_rng(0).multinomial(count, cells, 1000).cumsum(axis=1)[:, :-1]
+    tails = np.minimum(binom.cdf(below, count, grid), binom.sf(below - 1, count, grid))
+    level = 1 - 2 * np.quantile(tails.min(axis=1), 0.05)
+    return np.array(binom.interval(level, count, grid)) / count
+
+
 def plot_loo_pit(pit: np.ndarray) -> Figure:
-    """Draw the PIT values' distribution function less the uniform's, in ArviZ's band."""
+    """Draw the PIT values' distribution function less the uniform's, in a simultaneous band."""
     grid = np.linspace(0, 1, min(len(pit), _PIT_POINTS) + 2)[1:-1]
-    # On so few points the band's level hardly depends on the number of rows, once that is large.
-    count, rng = min(len(pit), 20_000), np.random.default_rng(0)
-    level = ecdf_utils.simulate_confidence_bands(count, 1, grid, 0.95, 500, rng)
-    lower, upper = ecdf_utils.get_pointwise_confidence_band(level, len(pit), grid)
-    observed = ecdf_utils.compute_ecdf(pit, grid)
+    lower, upper = _uniform_band(len(pit), grid)
+    observed = np.searchsorted(np.sort(pit), grid, side="right") / len(pit)
     figure, (axes,) = panels(width=6)
     label = "95% band for the whole curve"
     axes.fill_between(grid, lower - grid, upper - grid, color=MODEL, linewidth=0, label=label)

@@ -43,7 +43,8 @@ def draw_series(axes: Axes, table: pd.DataFrame, centre: str, continuous: bool) 
         )
     if not continuous:
         ticks = np.arange(len(levels))[:: -(-len(levels) // _MOST_TICKS)]
-        axes.set_xticks(ticks, list(map(text, levels[ticks])), rotation=90 * (len(levels) > 5))
+        labels = list(map(text, levels[ticks]))
+        axes.set_xticks(ticks, labels, rotation=90 * (len("  ".join(labels)) > 36))
         axes.set_xlim(-0.5, len(levels) - 0.5)
     axes.set_xlabel(text(x.name or ""))
 

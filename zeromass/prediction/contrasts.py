@@ -73,7 +73,7 @@ class Contrasts:
     @classmethod
     def check(
         cls, spec: Specification, column: str, values: Sequence[Any] | None, **asked: Any
-    ) -> "Contrasts":
+    ) -> Contrasts:
         """Read the arguments of ``Fit.effect``, or refuse them."""
         known, what = {item.name: item.levels for item in spec.design.columns}, asked["what"]
         known |= dict.fromkeys(filter(None, [spec.design.roles.exposure]))

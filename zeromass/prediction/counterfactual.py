@@ -41,7 +41,7 @@ class Population(NamedTuple):
     shares: np.ndarray
 
     @classmethod
-    def weighted(cls, among: np.ndarray, level: np.ndarray, weights: np.ndarray) -> "Population":
+    def weighted(cls, among: np.ndarray, level: np.ndarray, weights: np.ndarray) -> Population:
         """Return rows whose shares are in proportion to their weights."""
         return cls(among, level, weights / np.bincount(level, weights)[level])
 

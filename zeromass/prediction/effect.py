@@ -1,5 +1,7 @@
 """The average effect of a column, as tables, as text and as a plot."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from zeromass.errors import ModelError, check_probability
+from zeromass.errors import ModelError, check_probability, figure_text
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import Robust, keep_means, noted, with_spread
 from zeromass.inference.summary import explain_withheld, summarise
@@ -55,10 +57,6 @@ def _crossed(*axes: pd.Index | None) -> pd.Index:
     return index if len(names) > 1 else index.get_level_values(0)
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
 class Effect:
     """How a prediction changes with a column, averaged over rows.
 
@@ -88,7 +86,7 @@ class Effect:
         )
         components = pd.Index(COMPONENTS[: own.shape[-1]], name="component")
         index = _crossed(asked.by, pd.Index(asked.labels, name="contrast"), components)
-        self.table, self._n_used = self._summary(both, index), len(own)
+        self.table, self._n_used = self._explained(self._summary(both, index)), len(own)
         signs = np.sign((own if wider is None else wider).reshape(len(own), -1) - asked.scale.null)
         # Rounding leaves an effect that the model lacks within this of none.
         exists = np.abs(own - asked.scale.null).max(axis=0).ravel() > 1e-12 * asked.scale.null
@@ -105,9 +103,12 @@ class Effect:
             for values in both
             if values is not None
         )
-        table, rows = with_spread(own, *wide) if wide else own, self._asked.setter.selection.rows
+        return noted(with_spread(own, *wide) if wide else own, self._robust)
+
+    def _explained(self, table: pd.DataFrame) -> pd.DataFrame:
+        rows = self._asked.setter.selection.rows
         explain_withheld(table, heavy_tail_causes(self._draws.spec, rows))
-        return noted(table, self._robust)
+        return table
 
     @cached_property
     def levels(self) -> pd.DataFrame:
@@ -135,11 +136,15 @@ class Effect:
         return self._both(partial(self._asked.curve_by_draw, population=population), (low, upper))
 
     @cached_property
-    def curve(self) -> pd.DataFrame:
-        """The average with all rows set to each value. The mean comes with its two factors."""
+    def _curve_table(self) -> pd.DataFrame:
         names = pd.Index(_CURVES if self.what == "mean" else [self.what], name="what")
         grid = pd.Index(self._asked.grid, name=self.column)
         return self._summary(self._curve, _crossed(names, self._asked.by, grid))
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """The average with all rows set to each value. The mean comes with its two factors."""
+        return self._explained(self._curve_table)
 
     @cached_property
     def range(self) -> pd.DataFrame:
@@ -152,6 +157,7 @@ class Effect:
         both = spanned(own), None if wide is None else spanned(wide)
         table = self._summary(both, pd.Index(["all"]) if asked.by is None else asked.by)
         middle, grid = np.median(own[:, 0], axis=0), np.array(asked.grid)
+        table = table[["median", "lower", "upper"]]  # Extremes are too skewed for a mean.
         return table.assign(lowest_at=grid[middle.argmin(1)], highest_at=grid[middle.argmax(1)])
 
     @property
@@ -184,7 +190,7 @@ class Effect:
         texts = (
             textwrap.fill(own, 100)
             if isinstance(own, str)
-            else own.to_string(float_format=_number, na_rep="")
+            else own.to_string(float_format=figure_text, na_rep="")
             for own in self.sections
         )
         return "\n\n".join(filter(None, texts))
@@ -193,13 +199,14 @@ class Effect:
         return "".join(
             f"<p>{escape(own)}</p>"
             if isinstance(own, str)
-            else own.to_html(float_format=_number, na_rep="")
+            else own.to_html(float_format=figure_text, na_rep="")
             for own in self.sections
             if len(own)
         )
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Draw ``curve``."""
         from zeromass.plots.effect import plot_curve  # Matplotlib is slow to import.
 
-        return plot_curve(self.curve, self.response, self.is_discrete, self.prob, self._robust)
+        curve = self._curve_table
+        return plot_curve(curve, self.response, self.is_discrete, self.prob, self._robust)

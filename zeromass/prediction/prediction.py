@@ -75,11 +75,11 @@ class Prediction:
         """Whether it is simulated at each draw, and not computed."""
         return self.what in ("y", "occupied")
 
-    def thin(self, count: int) -> "Prediction":
+    def thin(self, count: int) -> Prediction:
         """Return the same with at most so many draws."""
         return replace(self, draws=self.draws.thin(count), wide=self.wide and self.wide.thin(count))
 
-    def within_budget(self) -> tuple["Prediction", str]:
+    def within_budget(self) -> tuple[Prediction, str]:
         """Return it with the draws that its tails allow, and a sentence if those are not all."""
         tails = 0 if self.is_outcome else QUANTITIES[self.what].tails * len(self.selection.rows)
         if not tails or (count := max(_FEWEST_DRAWS, _BUDGET // tails)) >= len(self.draws):

@@ -45,7 +45,7 @@ class Predictive:
         self._states = States(self.draws, self._process) if self._process else None
         self._numbers = {name: k for k, name in enumerate(self._spec.design.groupings)}
 
-    def streams(self, rows: Rows) -> Callable[[int], "Predictive"]:
+    def streams(self, rows: Rows) -> Callable[[int], Predictive]:
         """Return copies by number, with random numbers of their own, for blocks of these rows."""
         if self._process and self._states and self._process.group in rows.codes:
             _ = self._states.logits  # Once for all of them.

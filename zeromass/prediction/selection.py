@@ -34,13 +34,13 @@ class Selection:
     unexposed: np.ndarray
 
     @classmethod
-    def each(cls, spec: Specification, new: Any) -> "Selection":
+    def each(cls, spec: Specification, new: Any) -> Selection:
         """Take each row once."""
         frame = frame_to_predict(spec, new)
         return cls(spec, frame, *spec.design.encode(frame))
 
     @classmethod
-    def counted(cls, spec: Specification, new: Any) -> "Selection":
+    def counted(cls, spec: Specification, new: Any) -> Selection:
         """Take rows with their repeats, to be summed or averaged. By default, the fitted ones."""
         if new is None:
             return cls(spec, spec.frame, spec.rows, np.zeros(0, int))
@@ -71,7 +71,7 @@ class Selection:
             raise ModelError(f"{argument}= takes a number or a column's name, not {shown}.")
         return read_numbers(values.replace(np.inf, 1e300) if unlimited else values)
 
-    def asking(self, what: str, at: Any) -> "Selection":
+    def asking(self, what: str, at: Any) -> Selection:
         """Return the rows with what a quantity needs of them, or refuse it."""
         check_choice("what", what, QUANTITIES)
         spec = self.spec
@@ -127,7 +127,7 @@ class Selection:
             )
         return labels, codes
 
-    def written_out(self) -> "Selection":
+    def written_out(self) -> Selection:
         """Return each row as often as it is repeated."""
         if (total := self.rows.repeats.sum()) == len(self.rows):
             return self

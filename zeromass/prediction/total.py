@@ -1,6 +1,9 @@
 """Sums of a prediction over rows, taken draw by draw."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
+from html import escape
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -10,7 +13,7 @@ import xarray as xr
 from zeromass.design.frames import is_missing
 from zeromass.design.groups import lies_within
 from zeromass.design.rows import number_distinct, summing
-from zeromass.errors import ModelError, check_choice, check_probability, refuse_rows
+from zeromass.errors import ModelError, check_choice, check_probability, figure_text, refuse_rows
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import NotedTable, Robust, with_spread
 from zeromass.inference.summary import as_table, explain_withheld, summarise_draws
@@ -38,9 +41,15 @@ class Total(NotedTable):
     _metadata: ClassVar[list[str]] = ["note", "title"]
 
     def __repr__(self) -> str:
-        return f"{self.title}\n\n{super().__repr__()}"
+        with pd.option_context("display.float_format", figure_text):
+            return f"{self.title}\n\n{super().__repr__()}"
 
-    def plot(self) -> "Figure":
+    def _repr_html_(self) -> str | None:
+        with pd.option_context("display.float_format", figure_text):
+            table = super()._repr_html_()
+        return table and f"<p>{escape(self.title)}</p>{table}"
+
+    def plot(self) -> Figure:
         """Draw each total with its interval."""
         from zeromass.plots.intervals import plot_intervals  # Matplotlib is slow to import.
 
@@ -70,7 +79,7 @@ class Summation:
     @classmethod
     def check(
         cls, draws: Draws, wide: Draws | None, new: Any, seed: int, **asked: Any
-    ) -> "Summation":
+    ) -> Summation:
         """Read the rows and ``what``, ``at``, ``by`` and ``times``, or refuse them."""
         what, spec = asked["what"], draws.spec
         if isinstance(what, str) and what in QUANTITIES.keys() - _ADDING:

@@ -20,7 +20,7 @@ class Widened:
     own: Predictive
     wide: Predictive
 
-    def streams(self, rows: Rows) -> Callable[[int], "Widened"]:
+    def streams(self, rows: Rows) -> Callable[[int], Widened]:
         """Return copies by number, as ``Predictive`` does."""
         own, wide = self.own.streams(rows), self.wide.streams(rows)
         return lambda number: Widened(own(number), wide(number))

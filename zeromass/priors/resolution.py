@@ -36,7 +36,7 @@ class PriorSlot:
     meaning: str = ""
     bounds: Bounds = REAL
     given: bool = False
-    alternative: "PriorSlot | None" = None
+    alternative: PriorSlot | None = None
 
     @property
     def name(self) -> str:

@@ -47,7 +47,7 @@ class Uninformed:
     @classmethod
     def find(
         cls, part: Part, rows: Rows, given: np.ndarray, amount_parts: list[str], typical: float
-    ) -> "Uninformed | None":
+    ) -> Uninformed | None:
         """Return them, if there are any among the coefficients without a ``given`` prior.
 
         The log amount is the sum of the predictors in ``amount_parts``. Without offsets, that sum

@@ -71,11 +71,11 @@ class Likelihood:
         return next((m for m in self.mechanisms if isinstance(m, GroupProcess)), None)
 
     @cached_property
-    def by_row(self) -> "Likelihood":
+    def by_row(self) -> Likelihood:
         """The likelihood of rows whose group is capable, which are independent."""
         return Likelihood(self.family, tuple(m for m in self.mechanisms if m is not self.process))
 
-    def suited_to(self, y: np.ndarray) -> "Likelihood":
+    def suited_to(self, y: np.ndarray) -> Likelihood:
         """Return the same likelihood, in its quickest form that is accurate for these values."""
         family = self.family.suited_to(y)
         return self if family is self.family else Likelihood(family, self.mechanisms)

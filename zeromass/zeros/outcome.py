@@ -47,7 +47,7 @@ class Outcome:
     resolution: TensorVariable | None = None
 
     @classmethod
-    def of(cls, family: Family, parameters: Parameters) -> "Outcome":
+    def of(cls, family: Family, parameters: Parameters) -> Outcome:
         """Return the family's own distribution."""
         certain = pt.constant(np.float64(0.0))
         return cls(family, parameters, family.log_prob_zero(parameters), certain, certain)

@@ -25,7 +25,7 @@ class Paths:
     log_transitions: np.ndarray
 
     @classmethod
-    def of(cls, likelihood: Likelihood, periods: Periods, inputs: Inputs) -> "Paths":
+    def of(cls, likelihood: Likelihood, periods: Periods, inputs: Inputs) -> Paths:
         """Return it from the process's linear predictors in each period."""
         inputs = {**inputs, **{name: vector[None] for name, vector in periods.data.items()}}
         logs = likelihood.evaluate("process.log_transitions", inputs) if periods.steps else []

@@ -78,7 +78,7 @@ class Entry:
     """
 
     def __init__(
-        self, function: Callable[..., int], n_arrays: int, calls: tuple["Entry", ...] = ()
+        self, function: Callable[..., int], n_arrays: int, calls: tuple[Entry, ...] = ()
     ) -> None:
         self._function, self._calls = stamped(function), calls
         self._signature = entry_signature(n_arrays)

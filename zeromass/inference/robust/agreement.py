@@ -29,7 +29,7 @@ class Agreement:
     error: float
 
     @classmethod
-    def if_too_low(cls, draws: Draws, rng: np.random.Generator) -> "Agreement | None":
+    def if_too_low(cls, draws: Draws, rng: np.random.Generator) -> Agreement | None:
         """Return it for the mean's finest lone intercepts, if replicates agree far more."""
         terms = sorted(draws.spec.group_effects.values(), key=lambda term: -term.size)
         lone = (b.components[0] for term in terms for b in term.blocks if len(b.components) == 1)

@@ -120,7 +120,7 @@ class Effects:
         """Each component's place."""
         sizes = {c: t.size for t in self.draws.spec.group_effects.values() for c in t.components}
         ends = np.cumsum([0, *sizes.values()])
-        return dict(zip(sizes, map(slice, ends, ends[1:]), strict=True))
+        return dict(zip(sizes, map(slice, ends[:-1], ends[1:], strict=True), strict=True))
 
     def __len__(self) -> int:
         return int(max((span.stop for span in self.spans.values()), default=0))

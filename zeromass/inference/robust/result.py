@@ -43,7 +43,7 @@ class Robust:
     estimated_again: tuple[str, ...]
 
     @classmethod
-    def of(cls, idata: xr.DataTree) -> "Robust | None":
+    def of(cls, idata: xr.DataTree) -> Robust | None:
         """Return it from a fit's groups, or None if nothing was widened."""
         if "robust_posterior" not in idata:
             return None
@@ -91,7 +91,7 @@ class NotedTable(pd.DataFrame):
     note = ""
 
     @property
-    def _constructor(self) -> type["NotedTable"]:
+    def _constructor(self) -> type[NotedTable]:
         return NotedTable
 
     def __repr__(self) -> str:

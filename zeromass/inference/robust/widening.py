@@ -30,7 +30,7 @@ class Widening:
     groupings: dict[str, np.ndarray]
 
     @classmethod
-    def check(cls, spec: Specification, robust: Any, cluster: Any) -> "Widening":
+    def check(cls, spec: Specification, robust: Any, cluster: Any) -> Widening:
         """Refuse bad arguments, before any sampling."""
         is_auto = isinstance(robust, str) and robust == "auto"
         if not (is_auto or isinstance(robust, bool | np.bool_)):
