@@ -10,11 +10,11 @@ demo: .venv/installed
 	$(BIN)/python -m models.rainfall
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile -m "not collection and not extras"
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile -m "not (collection or extras or slow)"
 
-# The optional extras, the notebooks, and the worked models from end to end.
+# The slowest tests, the optional extras, the notebooks, and the worked models from end to end.
 test-slow: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "collection or extras"
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "collection or extras or slow"
 
 # Each dependency at the lowest version that pyproject.toml allows.
 LOWEST ?= output/lowest

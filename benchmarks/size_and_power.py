@@ -220,5 +220,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with workers(options) as executor:
         for name in [options.only] if options.only else studies:
-            for line in (*studies[name](executor, options.replicates), ""):
+            for line in studies[name](executor, options.replicates):
                 print(line, flush=True)
+            print()

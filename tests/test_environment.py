@@ -65,6 +65,7 @@ def test_every_import_is_declared():
             assert found & allowed, f"{path} imports {module}"
 
 
+@pytest.mark.slow
 def test_single_precision_in_pytensor_changes_no_result(frame):
     def results():
         model = zm.Model("y ~ x + (1 | g)", frame, priors={"phi": zm.priors.Normal(2, 1.1)})

@@ -14,6 +14,7 @@ from zeromass.comparison.units import Units
 from zeromass.latent import LatentTerm
 from zeromass.specification.pymc_model import draw_prior
 
+pytestmark = pytest.mark.slow
 ZEROS = Switching(group="site", time="year")
 TRUTH = {"mean_coef[x]": 0.4, "leave_coef[Intercept]": -1.2, "enter_coef[Intercept]": -1.6}
 

@@ -71,6 +71,7 @@ def held_out(draws, unit):
     return Marginal(rows, unit, rows.repeats, levels).scores(draws)[0]
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(
     *(st.sampled_from(list(kinds)) for kinds in (FAMILIES, ROWS, PROCESSES)),

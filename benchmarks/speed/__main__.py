@@ -12,13 +12,13 @@ parts = {
     for part in (
         *(kernel.density, kernel.tails, fits.glmmtmb, fits.series, fits.bambi, fits.start_up),
         *(features.against_pymc, insurance.fremtpl2, fits.recording, scale.growth),
-        *(width.width, width.search, features.widening, features.every_feature),
+        *(width.width, width.search, features.widening, insurance.answers, features.every_feature),
     )
 }
 parser.add_argument("--only", nargs="+", choices=parts, default=parts)
 parser.add_argument("--data", type=Path, help="a folder that holds fremtpl2.csv.gz")
 options = parser.parse_args()
-parts["fremtpl2"] = partial(insurance.fremtpl2, options.data)
+parts |= {name: partial(parts[name], options.data) for name in ("fremtpl2", "answers")}
 for name in options.only:
     print(f"\n{name}\n")
     for line in parts[name]():

@@ -110,6 +110,8 @@ def every_call(data: pd.DataFrame) -> dict[str, Callable[[], Any]]:
         "prob_all_zero": fit.prob_all_zero,
         "structural": fit.structural,
         "events": fit.events,
+        "total": lambda: fit.total(by="f"),
+        "evaluate": lambda: fit.evaluate(data),
         "effect": lambda: fit.effect("x"),
         "check": fit.check,
         "residuals": fit.residuals,

@@ -1,18 +1,23 @@
 """The French motor portfolio of CASdatasets, freMTPL2, with its 678,013 policies."""
 
+import tracemalloc
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import pandas as pd
 
+import zeromass as zm
 from benchmarks.speed.fits import glmmtmb_fit
-from benchmarks.speed.harness import VERSUS, heading, our_fit, row, seconds, versus
+from benchmarks.speed.harness import SCRATCH, VERSUS, heading, our_fit, row, seconds, versus
 
 PLAIN = "VehPower + VehAge + DrivAge + BonusMalus + VehGas + log(Density)"
 TARIFF = (
     "Area + VehBrand + Region + driver + vehicle + power + VehGas + log(BonusMalus) + log(Density)"
 )
+_SKIPPED = "Skipped: name the folder of fremtpl2.csv.gz with --data."
 _METHODS = ["check", "predict", "loo"]
 
 
@@ -32,7 +37,7 @@ def with_bands(data: pd.DataFrame) -> pd.DataFrame:
 def fremtpl2(folder: Path | None) -> Iterator[str]:
     """Time the fits against glmmTMB's, and then what follows a fit."""
     if folder is None:
-        yield "Skipped: name the folder of fremtpl2.csv.gz with --data."
+        yield _SKIPPED
         return
     data = with_bands(pd.read_csv(folder / "fremtpl2.csv.gz"))
     peer = glmmtmb_fit(
@@ -62,3 +67,33 @@ def fremtpl2(folder: Path | None) -> Iterator[str]:
             f"{seconds(laplace)}, {trust}",
             *after,
         )
+
+
+def answers(folder: Path | None) -> Iterator[str]:
+    """Time what a user takes away from the tariff, and trace the memory that each call adds."""
+    if folder is None:
+        yield _SKIPPED
+        return
+    data = with_bands(pd.read_csv(folder / "fremtpl2.csv.gz"))
+    fitted, later = data[data.index % 5 > 0], data[data.index % 5 == 0]
+    model = zm.Model(f"ClaimAmount ~ {TARIFF}", fitted, exposure="Exposure")
+    fit = model.fit(seed=1, method="laplace", progress=False)
+    calls = {
+        'total(by="Region")': partial(fit.total, data, by="Region"),
+        'total(what="y")': partial(fit.total, data, what="y"),
+        'total(what="limited_mean")': partial(fit.total, later, what="limited_mean", at=50_000),
+        'predict(what="prob_exceed")': partial(fit.predict, later, "prob_exceed", at=10_000),
+        'effect("Area", scale="ratio")': partial(fit.effect, "Area", scale="ratio"),
+        'effect("BonusMalus")': partial(fit.effect, "BonusMalus"),
+        'evaluate(by="Area")': partial(fit.evaluate, later, "Area"),
+        "r_squared": fit.r_squared,
+        "save(data=False)": lambda progress: fit.save(SCRATCH / "tariff.nc", data=False),
+    }
+    yield heading("Call", "Time", "Added memory")
+    for name, call in calls.items():
+        tracemalloc.start()  # It slows the call, so this run is not the one timed.
+        repr(call(progress=False))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        took = timeit(lambda call=call: repr(call(progress=False)), number=1)
+        yield row(f"`{name}`", f"{took:.1f} s", f"{peak / 1e6:.0f} MB")

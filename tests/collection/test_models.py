@@ -18,6 +18,7 @@ from models import (
 )
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path, capsys):
     rainfall.main(tmp_path / "figures" / "rainfall.png")
     printed = capsys.readouterr().out

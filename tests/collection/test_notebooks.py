@@ -31,6 +31,7 @@ assert any(name.startswith("zeros[") for name in fits["one phi"].check(by="area"
 assert totals["next year's cost"].std() > totals["expected cost"].std()
 """,
     "your_own_pymc_model": """
+assert curved["posterior"]["rise"].quantile(0.05) > 0
 assert "zero_covariance" in checks["independent days"].failed
 assert not {"all_zero_groups", "zero_covariance"} & set(checks["spells"].failed)
 """,

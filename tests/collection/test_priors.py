@@ -70,6 +70,7 @@ def test_zeros_and_amounts_are_plausible(build, load, plausible):
     assert check.passed
 
 
+@pytest.mark.slow
 def test_those_of_the_spells_are_too():
     model = rain_spells.build_pymc(rain_spells.load(52))
     rain = pm.draw(model["rain"], 400, random_seed=0)

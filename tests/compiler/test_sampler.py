@@ -53,6 +53,7 @@ def test_the_collapsed_tweedie_sum_is_within_its_error(p, phi):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -191,6 +192,7 @@ def test_the_change_of_coordinates_keeps_the_posterior(frame, dense):
     assert np.ptp(gaps) < 1e-6
 
 
+@pytest.mark.slow
 def test_pymc_samples_and_simulates_the_same_model(state_fit, salamanders):
     with state_fit.model.to_pymc():
         idata = pm.sample(700, chains=2, target_accept=0.9, random_seed=1, progressbar=False)

@@ -146,6 +146,7 @@ def test_forward_draws_have_that_share_of_zeros(make, share):
     assert stats.binomtest(int(np.sum(draws == 0)), 2000, share).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_wrappers_in_a_model_have_the_right_gradient():
     y = np.array([0, 0, 0.4, 3])
     with pm.Model() as model:

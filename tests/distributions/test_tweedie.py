@@ -47,6 +47,7 @@ def assert_same_posterior(one, other, names):
         assert np.all(np.abs(a[column] - b[column]) < 4 * noise)
 
 
+@pytest.mark.slow
 def test_both_samplers_agree_and_recover_the_truth(sampled):
     model, idata = sampled
     own = pm.sample(
@@ -105,6 +106,7 @@ def test_new_data_and_prior_draws(sampled):
         assert stats.kstest(below.ravel(), "uniform").pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_summing_out_the_counts_gives_the_augmented_models_posterior():
     y = tweedie(2.0, 2.0, 1.5).rvs(25, random_state=2)
     positive = y[y > 0]

@@ -269,6 +269,7 @@ def test_correlated_effects_across_parts_and_a_smooth():
     assert not any("effect" in name for name in fit.summary().index)
 
 
+@pytest.mark.slow
 def test_many_priors_of_the_users_own(frame):
     given = {
         "mean_coef": zm.priors.Normal(0, 1),

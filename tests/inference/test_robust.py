@@ -167,6 +167,7 @@ def test_a_missing_random_slope_is_found_within_the_models_groups():
     assert sds(wrong)[1] == pytest.approx(jackknife, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("groups", [20, 500])
 def test_chance_differences_between_groups_are_not_reported(groups):
     rng = np.random.default_rng(0)

@@ -38,7 +38,7 @@ def test_every_table_ends_with_the_median(state_fit, salamanders):
         predicted["median"], np.median(state_fit.predict_draws(salamanders[:5]), (0, 1))
     )
     effect = state_fit.effect("mined")
-    for table in (summary, predicted, effect.table, effect.curve):
+    for table in (summary, predicted, effect.table.drop(columns="prob_sign"), effect.curve):
         assert table.columns[-1] == "median"
     assert list(predicted.columns[:4]) == ["mean", "sd", "lower", "upper"]
 

@@ -76,6 +76,7 @@ def test_large_groups_keep_one_variable_and_their_effects():
     assert_allclose(group["y"], stats.poisson.logpmf(exact.y, fit.predict_draws()))
 
 
+@pytest.mark.slow
 def test_replicates_under_nested_effects_are_given_the_rest_of_their_site():
     # Each row holds a whole plot, and one a whole site, so both groupings are integrated out.
     data = pd.DataFrame({"y": [0, 9, 300], "site": list("aab"), "plot": [1, 2, 3]})

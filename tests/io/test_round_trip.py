@@ -181,7 +181,12 @@ def test_what_would_not_load_is_refused_and_leaves_the_earlier_file(small, tmp_p
         zm.Fit(small.model, with_attributes(small, notes={"a": 1})).save(path)
     # A writer that changes a label, but no row's likelihood.
     monkeypatch.setattr(storage, "frame_bytes", lambda f: frame_bytes(f.replace({"c": "d"})))
-    with pytest.raises(zm.DataError, match=r"was not saved \(the column 'f' would be read"):
+    with pytest.raises(zm.DataError, match=r"was not saved \(Column 'f' has a level"):
+        small.save(path)
+    monkeypatch.setattr(
+        storage, "frame_bytes", lambda f: frame_bytes(f.assign(f=f["f"].to_numpy()[::-1]))
+    )
+    with pytest.raises(zm.DataError, match="was not saved"):
         small.save(path)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
 

@@ -167,7 +167,8 @@ def test_bad_files_get_a_clear_error(saved, state_fit):
     [
         ({"formula": "count ~ I(__import__('pathlib').Path('MARKER').touch())"}, "don't allow"),
         ({"family": {"class": "__builtins__", "fields": {}}}, "not a saved fit"),
-        ({"formula": "count ~ spp + C(mined, Treatment('yes')) + (1 | site)"}, "has been altered"),
+        ({"formula": "count ~ spp + C(mined, Treatment('yes')) + (1 | site)"}, "damaged"),
+        ({"formula": "I(2 * count) ~ spp + mined + (1 | site)"}, "has been altered"),
     ],
 )
 def test_loading_runs_no_code_and_notices_another_model(saved, change, message):

@@ -33,7 +33,9 @@ def rows_of(count, seed=0):
 def near_priors(formula, data, **arguments):
     model = zm.Model(formula, data, **arguments)
     draws = 0.004 * draw_prior(model._spec, 100, 0)
-    draws = draws.assign(p=draws["p"] + 1.4).assign_attrs(seed=1, complete=1)
+    draws = draws.assign(p=draws["p"] + 1.4, phi=draws["phi"] ** 0.01).assign_attrs(
+        seed=1, complete=1
+    )
     statistics = xr.Dataset({"logp": 0 * draws["p"]})
     return zm.Fit(model, assemble(model._spec, {"posterior": draws, "sample_stats": statistics}))
 

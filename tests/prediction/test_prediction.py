@@ -145,7 +145,7 @@ def test_effects_split_into_occurrence_and_amount(frame):
         lines = [axes.lines[0] for axes in fit.effect(name).plot().axes]
         place = lines[0].get_xdata()[:, None]
         x = place if name == "x" else frame["x"].to_numpy()
-        level = place if name == "f" else pd.factorize(frame["f"], sort=True)[0]
+        level = place.astype(int) if name == "f" else pd.factorize(frame["f"], sort=True)[0]
         size = np.exp(0.1 + 0.5 * x + np.array([0, 0.4, -0.2])[level])
         occurs = np.broadcast_to(special.expit(0.3 - 0.8 * x), size.shape)
         mean, share = (occurs * size).mean(axis=1), occurs.mean(axis=1)

@@ -103,6 +103,7 @@ def test_rows_times_scattered_blocks_and_groups_are_left_out(leave_out, seed):
     assert_allclose(got, log_likelihood(data) - np.array(rests), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_groups_effect_is_integrated_out_around_its_path():
     data = visits(1)
     fit = fit_at(model_of(data, "y ~ x + (1 | g)"), **VALUES, mean_g_sd=0.6)

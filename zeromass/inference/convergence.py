@@ -14,7 +14,7 @@ from zeromass.distributions.kernel.elementary import accumulate, dot
 from zeromass.parallel import in_threads
 
 # The quantiles of the tail's sample size, which are ArviZ's by default.
-_TAILS = 0.11, 0.89
+_TAILS = 0.055, 0.945
 _FEWEST_DRAWS = 4
 # A block this small is transposed within the processor's cache.
 _BLOCK_VALUES = 128_000

@@ -79,10 +79,13 @@ class Prediction:
         """Return the same with at most so many draws."""
         return replace(self, draws=self.draws.thin(count), wide=self.wide and self.wide.thin(count))
 
-    def within_budget(self) -> tuple[Prediction, str]:
+    def within_budget(self, most: int | None = None) -> tuple[Prediction, str]:
         """Return it with the draws that its tails allow, and a sentence if those are not all."""
         tails = 0 if self.is_outcome else QUANTITIES[self.what].tails * len(self.selection.rows)
-        if not tails or (count := max(_FEWEST_DRAWS, _BUDGET // tails)) >= len(self.draws):
+        count = min(most or len(self.draws), len(self.draws))
+        if tails:
+            count = min(count, max(_FEWEST_DRAWS, _BUDGET // tails))
+        if count == len(self.draws):
             return self, ""
         return self.thin(count), (
             f"It uses {count:,} of the {len(self.draws):,} draws, so a mean has a Monte Carlo "

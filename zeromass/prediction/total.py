@@ -25,6 +25,8 @@ from zeromass.prediction.widened import Widened
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# Values to spend on a table, and the fewest draws to which that may thin the posterior.
+_BUDGET, _FEWEST_DRAWS = 400_000_000, 1000
 _ADDING = [*(name for name, quantity in QUANTITIES.items() if quantity.adds), "occupied"]
 _OF_GROUPS = "occupied", "prob_occupied"
 _TITLES = {
@@ -131,7 +133,8 @@ class Summation:
     def table(self, prob: float, robust: Robust | None, progress: bool) -> Total:
         """Return each level's summary."""
         check_probability("prob", prob)
-        prediction, note = self.prediction.within_budget()
+        most = max(_FEWEST_DRAWS, _BUDGET // len(self.prediction.selection.rows))
+        prediction, note = self.prediction.within_budget(most)
         spec, what = prediction.draws.spec, prediction.what
         summaries = (
             summarise_draws(sums, prob, "prob_" not in what, prediction.is_outcome)
