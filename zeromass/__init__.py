@@ -19,7 +19,7 @@ from zeromass.errors import (
 )
 from zeromass.fit import Fit
 from zeromass.model import Model, load
-from zeromass.zeros import GroupState, Hurdle, Inflated
+from zeromass.zeros import GroupState, Hurdle, Inflated, MarkovState
 
 __version__ = "0.3.0"
 
@@ -32,6 +32,7 @@ __all__ = [
     "GroupState",
     "Hurdle",
     "Inflated",
+    "MarkovState",
     "Model",
     "ModelError",
     "PriorWarning",

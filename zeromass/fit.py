@@ -300,7 +300,8 @@ class Fit[M: _Specified]:
         Parameters
         ----------
         level : {"group", "row"}, optional
-            By default, each group under a ``GroupState``, and otherwise each row.
+            By default each group under a ``GroupState``, each group and time under a
+            ``MarkovState``, and otherwise each row.
         """
         return self._widened(lambda draws: structural(draws, level, prob))
 

@@ -48,7 +48,8 @@ class Model:
         Tweedie, and a response that looks like counts is refused.
     zeros : Mechanism or list, optional
         Where zeros come from, beyond the family's own: ``zm.Hurdle()``, ``zm.Inflated()``,
-        ``zm.GroupState(group=...)``, or a list of one of the first two and a group state.
+        ``zm.GroupState(group=...)``, ``zm.MarkovState(group=..., time=...)``, or a list of one of
+        the first two and a state.
     dispersion : str
         The terms of the log dispersion. Larger always means more spread.
     exposure : str, optional

@@ -1,27 +1,32 @@
-"""A group process with times, against the enumeration of all its paths."""
+"""The Markov state, against the enumeration of all its paths."""
 
-from itertools import product
+from itertools import groupby, product
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import linalg, special, stats
+from scipy import special, stats
 
 import zeromass as zm
-from tests.extensions import Switching
 from tests.helpers import fit_at, sampler_log_likelihood
 from tests.strategies import SEEDS
+from zeromass.checks.spells import Spells
 from zeromass.comparison.units import Units
+from zeromass.inference.robust.sandwich import Sandwich
+from zeromass.zeros.likelihood import Likelihood
 
-ZEROS = Switching("~ z", group="g", time="t", leave="~ z")
+ZEROS = zm.MarkovState("~ z", group="g", time="t", stay="~ z")
+# The chain flips more often than chance in the groups with a low z.
 VALUES = {
     "mean_coef": [0.2, 0.5],
     "state_coef": [-0.3, 0.6],
-    "leave_coef": [-0.7, 0.4],
-    "enter_coef": [-1.1],
+    "stay_coef": [-1.0, 2.4],
+    "enter_coef": [-0.4],
 }
 
 
@@ -44,10 +49,10 @@ def visits(seed):
 def paths(group, at, origin, effect=0.0):
     """Return a group's times, every path, and its joint probability with the rows that have y."""
     times, z = np.unique(group["t"]), group["z"].iloc[0]
-    leave, enter = np.exp(np.dot(at["leave_coef"], [1, z])), np.exp(at["enter_coef"][0])
-    rates = np.array([[-enter, enter], [leave, -leave]])
+    stay, enter = special.expit([np.dot(at["stay_coef"], [1, z]), at["enter_coef"][0]])
+    one = np.array([[1 - enter, enter], [1 - stay, stay]])
     first = special.expit(np.dot(at["state_coef"], [1, z]))
-    steps = [linalg.expm(rates * gap) for gap in np.diff(times, prepend=origin)]
+    steps = [np.linalg.matrix_power(one, gap) for gap in np.diff(times, prepend=origin)]
     every, seen = np.array(list(product([0, 1], repeat=len(times)))), group.dropna()
     joint = ([1 - first, first] @ steps[0])[every[:, 0]]
     for k in range(1, len(times)):
@@ -133,7 +138,7 @@ def test_paths_are_drawn_jointly_across_blocks_of_rows():
     data = visits(2)
     fit, origin = fit_at(model_of(data), 40_000, **VALUES), data["t"].min()
     # A capable row is then all but surely positive. The two times of a group lie far apart.
-    new = pd.DataFrame({"g": np.tile(np.arange(30), 2), "t": np.repeat([2007, 2007.5], 30)})
+    new = pd.DataFrame({"g": np.tile(np.arange(30), 2), "t": np.repeat([2007, 2008], 30)})
     new = new.assign(x=8.0, z=np.sin(new["g"]))
     zero = fit.predict_draws(new, "y", seed=1).to_numpy()[0] == 0
     for g in (0, 2, 20):
@@ -162,9 +167,103 @@ def test_all_zero_groups_of_predictions_and_of_pymc():
 def test_what_is_refused():
     data = visits(0)
     with pytest.raises(zm.DataError, match="'x' varies within 'g' at one 't'"):
-        zm.Model("y ~ 1", data, family="poisson", zeros=Switching(group="g", time="t", enter="~ x"))
+        zm.Model(
+            "y ~ 1", data, family="poisson", zeros=zm.MarkovState(group="g", time="t", enter="~ x")
+        )
     fit = fit_at(model_of(data), **VALUES)
     with pytest.raises(zm.DataError, match="before the state's first fitted time in row"):
         fit.predict(data.assign(t=1990))
     with pytest.raises(zm.DataError, match="needs a column 't'"):
         fit.predict(data.drop(columns="t"))
+    with pytest.raises(zm.DataError, match="not a whole number of steps of 1 from the fitted"):
+        fit.predict(data.assign(t=2003.5))
+    with pytest.raises(zm.DataError, match="would go uncounted"):
+        fit.total(by="t", what="occupied")
+    with pytest.raises(zm.ModelError, match="no change of state can be seen"):
+        model_of(data.assign(t=data["g"]))
+
+
+LOGITS = st.one_of(st.floats(-25, 25), st.sampled_from([0.0, 1e-9]))
+
+
+@given(LOGITS, LOGITS, LOGITS, st.one_of(st.integers(0, 4), st.integers(0, 100_000)))
+def test_a_gap_is_a_power_of_the_transitions(first, stay, enter, steps):
+    with mpmath.workdps(80):
+        rows = [[1 / (1 + mpmath.exp(-s * x)) for s in (1, -1)] for x in (stay, enter, first)]
+        after = mpmath.matrix([rows[2]]) * mpmath.matrix(rows[:2]) ** steps
+        expected = float(mpmath.log(after[0] / after[1]))
+    given = {"state": first, "stay": stay, "enter": enter, "time": steps}
+    inputs = {name: np.full((1, 1), value) for name, value in given.items()}
+    found = Likelihood(zm.families.Poisson(), (ZEROS,)).evaluate("process.initial", inputs)
+    assert found.item() == pytest.approx(expected, abs=1e-5)
+
+
+def test_long_series_of_amounts_have_the_likelihood_of_their_transitions(rain):
+    data = rain.query("date < '2012-11-01'").sample(frac=1, random_state=0)
+    zeros = zm.MarkovState(group="location", time="date")
+    model = zm.Model("precipitation ~ 1", data, family="gamma", zeros=zeros)
+    got, at = sampler_log_likelihood(model)
+    data = data.sort_values("date").assign(dry=lambda rows: rows["precipitation"] == 0)
+    before = data.groupby("location")["dry"].shift().map({True: "stay", False: "enter"})
+    chance = special.expit([at[f"{name}_coef"][0] for name in before.fillna("state")])
+    shape, wet = np.exp(-at["dispersion_coef"][0]), data["precipitation"][~data["dry"]]
+    amounts = stats.gamma.logpdf(wet, shape, scale=np.exp(at["mean_coef"][0]) / shape)
+    assert got == pytest.approx(stats.bernoulli.logpmf(data["dry"], chance).sum() + amounts.sum())
+
+
+def test_the_sandwich_sums_the_path_out_of_scores_and_information():
+    data = visits(4)
+    data["t"] = data.groupby("g")["t"].rank(method="dense").astype(int)
+    sandwich, sizes = Sandwich(fit_at(model_of(data), **VALUES)._draws), [2, 4, 6]
+
+    def by_group(b):
+        at = dict(zip(VALUES, np.split(b, sizes), strict=True))
+        return np.log([paths(own, at, 1)[2].sum() for _, own in data.groupby("g")])
+
+    def gradient(f, b):
+        return np.array([(f(b + h) - f(b - h)) / 2e-3 for h in 1e-3 * np.eye(7)])
+
+    at, to_raw = np.hstack(list(VALUES.values())), sandwich.coefficients.to_raw
+    curvature = -gradient(lambda b: gradient(by_group, b).sum(axis=1), at)
+    found = sandwich._of_rows - sandwich.missing_information
+    assert_allclose(found, to_raw.T @ curvature @ to_raw, atol=1e-4)
+    influences = sandwich.of_clusters(data["g"].to_numpy(), False)[0][0]
+    assert_allclose(influences, gradient(by_group, at).T @ to_raw @ sandwich.claimed, atol=1e-4)
+
+
+def test_new_rows_are_scored_given_their_groups_fitted_path():
+    data = visits(5)
+    new = data.iloc[:6].assign(t=lambda rows: rows["t"] + 3, y=[0, 1, 0, 3, 0, 2])
+    expected = [log_likelihood(pd.concat([data, new.iloc[[k]]])) for k in range(6)]
+    found = fit_at(model_of(data), 400, **VALUES).evaluate(new).pointwise
+    assert_allclose(found, np.array(expected) - log_likelihood(data), atol=1e-9)
+
+
+@given(SEEDS)
+@settings(max_examples=10)
+def test_spells_are_counted_between_gaps(seed):
+    data, runs = visits(seed), []
+    zero = data.groupby(["g", "t"])["y"].max().eq(0).reset_index()
+    for _, own in zero.groupby(["g", zero["t"] - zero.index]):
+        runs.append([(kind, len(list(run))) for kind, run in groupby(own["y"])])
+    every = [run for own in runs for run in own]
+    expected = [
+        len(every) - len(runs),
+        sum(run == (True, 1) for own in runs for run in own[1:-1]),
+        *(max((n for kind, n in every if kind == wanted), default=0) for wanted in (True, False)),
+    ]
+    found = Spells(ZEROS.periods(model_of(data)._spec.rows))(data["y"].to_numpy()[None])
+    assert np.ravel(list(found.values())).tolist() == expected
+
+
+@pytest.mark.slow
+def test_rains_serial_check_passes_with_the_state_that_it_advises(rain_hurdle, rain, tmp_path):
+    check = rain_hurdle.check()
+    (change,) = (own for own in check.suggestions if "MarkovState" in repr(own))
+    formula = "precipitation ~ location * (sin1 + cos1)"
+    fit = zm.Model(formula, rain, family="gamma", **change).fit(seed=1, progress=False)
+    assert "zeros_in_time" in check.failed
+    assert set(fit.check().failed) <= {"dispersion"}
+    fit.save(tmp_path / "fit.nc")
+    later = rain.tail(30).assign(date=lambda rows: rows["date"] + pd.Timedelta(days=30))
+    assert zm.load(tmp_path / "fit.nc").total(later, seed=1).equals(fit.total(later, seed=1))

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from zeromass.checks.neighbours import Neighbours
 from zeromass.checks.verdict import SMALL, Finding, Subject
 from zeromass.design.formula import RightSide
 from zeromass.errors import ZeromassError
 from zeromass.specification.arguments import specify
-from zeromass.specification.specification import Specification
-from zeromass.zeros import GroupState, Hurdle, Inflated, Mechanism
+from zeromass.specification.specification import MANY_CLUSTERS, Specification
+from zeromass.zeros import GroupState, Hurdle, Inflated, MarkovState, Mechanism
 
 type Changes = dict[str, Any]
 
@@ -31,6 +32,7 @@ _TOPICS = {
     "total": ("the total", "another distribution of the positives"),
     "positives": ("the positives", "another distribution of them, or a predictor that is left out"),
     "group": ("the zeros within {}", "covariates of the groups"),
+    "spells": ("the spells", "predictors in stay= and enter=, such as the season"),
 }
 
 
@@ -114,6 +116,25 @@ class _Candidates:
         terms = " + ".join([f"~ {self.formulas['mean'].without_offsets()}", *offsets])
         return {"family": name} | self.zeros(Hurdle(terms if offsets else None, link))
 
+    def transitions(self, column: str | None) -> Changes | None:
+        """Add terms to a Markov state's chances of staying and of entering."""
+        if not isinstance(state := self.spec.likelihood.process, MarkovState):
+            return None
+        terms = {part: self.terms(part, column) for part in ("stay", "enter")}
+        added = [self.add(part, own) or {} for part, own in terms.items()]
+        return self.zeros(replace(state, **added[0], **added[1])) if any(added) else None
+
+    def markov(self, near: Neighbours) -> Changes | None:
+        """Give each series a state that changes over its times."""
+        if not near.series or isinstance(self.spec.likelihood.process, MarkovState):
+            return None
+        state = MarkovState(group=":".join(near.series), time=near.columns[0])
+        if self.family.has_zeros or self.row is None or self.roles.exposure:
+            return self.zeros(state)
+        # The state takes over from the hurdle, which would then have no zeros left to explain.
+        formula = f"~ {self.formulas['zero']}"
+        return {"zeros": replace(state, stay=formula, enter=formula)}
+
     def overdispersed(self) -> Changes | None:
         lacks = self.family.discrete and "dispersion" not in self.formulas
         return {"family": "negative_binomial"} if lacks and self.family.has_amounts else None
@@ -128,6 +149,7 @@ class _Candidates:
             yield None if isinstance(self.row, Hurdle) else self.zeros(Hurdle())
         elif topic == "zeros_along":
             part = "zero" if self.family.has_amounts else "mean"
+            yield self.transitions(column)
             yield self.add(part, self.terms(part, column))
             if own_zeros and self.family.has_amounts:
                 yield self.amounts("gamma") if self.family.has_zeros else None
@@ -197,7 +219,7 @@ def _quoted(column: str) -> str:
     return column if column.isidentifier() else f"`{column}`"
 
 
-def _for_dependence(subject: Subject, within: str) -> str:
+def _for_dependence(subject: Subject, within: str, state: str | None) -> str:
     near = subject.neighbours[within]
     if within == "space":
         return (
@@ -206,10 +228,12 @@ def _for_dependence(subject: Subject, within: str) -> str:
         )
     more = "another earlier response" if subject.lag else "the previous response"
     own = subject.spec and subject.spec.own_group
-    cluster = f"fit(cluster={as_code(own)})" if own in near.series else None
+    many = subject.spec and own and subject.spec.rows.codes[own].max() + 1 >= MANY_CLUSTERS
+    cluster = f"fit(cluster={as_code(own)})" if many and own in near.series else None
     return (
-        f"For the dependence in time, add {more} as a predictor if you forecast one step ahead. To "
-        f"widen the intervals for it, use {cluster or 'fit(cluster=...) on long blocks of time'}."
+        f"For the dependence in time, {f'try {state}; or ' * bool(state)}add {more} as a predictor "
+        "if you forecast one step ahead. To widen the intervals for it, use "
+        f"{cluster or 'fit(cluster=...) on long blocks of time'}."
     )
 
 
@@ -229,7 +253,12 @@ def advise(findings: list[Finding], subject: Subject) -> tuple[list[str], list[C
         if len(sentences) == _MOST_TOPICS or (topic == "zeros_along" and follows):
             continue
         if topic in subject.neighbours and topic != "group":
-            sentences.append(_for_dependence(subject, topic))
+            of_zeros = any(f.statistic.kind == "zeros_in_time" for f in findings)
+            state = None
+            if candidates and of_zeros and topic == "time" and not subject.lag:
+                state = candidates.checked(candidates.markov(subject.neighbours[topic]))
+            sentences.append(_for_dependence(subject, topic, state and state[1]))
+            offered |= {state[1]: state[0]} if state else {}
             continue
         if candidates and column not in candidates.spec.frame:  # As by= may name them.
             column = {"fitted": None, "exposure": candidates.roles.exposure}.get(

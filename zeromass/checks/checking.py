@@ -13,6 +13,7 @@ from zeromass.checks.lags import find_lag
 from zeromass.checks.neighbours import Neighbours, in_sequence, in_space, in_time, read_time
 from zeromass.checks.request import read_request
 from zeromass.checks.result import Check
+from zeromass.checks.spells import Spells
 from zeromass.checks.statistics import Statistics
 from zeromass.checks.trends import Trends, axes_of
 from zeromass.checks.verdict import Subject
@@ -100,6 +101,8 @@ def check_draws(
     subject = Subject(title(spec), request.group, how, prior, len(draws), spec, neighbours, lag)
     cells, groups = [own.take(copies) for own in request.by], None if lag else request.groups
     request = replace(request, by=cells, groups=groups and groups.take(copies))
+    if (process := spec.likelihood.process) and process.whole_steps:
+        request = replace(request, spells=Spells(process.periods(spec.rows.take(copies))))
     draws = draws.thin(max(_FEWEST_REPLICATES, _BUDGET // len(copies)))
     residuals = None
     if not prior:

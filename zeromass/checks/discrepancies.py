@@ -19,7 +19,7 @@ from zeromass.inference.posterior import Draws
 from zeromass.parallel import in_threads
 from zeromass.prediction.states import States
 from zeromass.zeros.likelihood import Inputs, Likelihood
-from zeromass.zeros.process import CERTAIN
+from zeromass.zeros.process import certainly
 
 # Past this, what a fit leaves of a statistic's variance is lost in the Monte Carlo error.
 _MOST_ABSORBED = 0.75
@@ -127,19 +127,24 @@ def _moments(likelihood: Likelihood, inputs: Inputs) -> list[TensorVariable]:
     return [getattr(outcome, name)() for name in _MOMENTS]
 
 
-def _inputs(draws: Draws, rows: Rows, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Return the fitted rows' inputs, with each state drawn from its posterior."""
+def _inputs(draws: Draws, rows: Rows, rng: np.random.Generator) -> tuple[Inputs, Inputs]:
+    """Return the fitted rows' inputs, and those of a replicate, in which each state is drawn.
+
+    A lasting state is drawn from its posterior, and the data are judged given it too. One that
+    changes would then explain every zero, so it is taken given the earlier times alone.
+    """
     inputs, process = draws.inputs(rows), draws.spec.likelihood.process
     if process is None:
-        return inputs
+        return inputs, inputs
     states = States(draws, process)
     if process.time is None:
-        chance = expit(states.logits)
-        incapable = (rng.random(chance.shape) < chance)[:, rows.codes[process.group]]
+        logits, period = states.logits, rows.codes[process.group]
     else:
         paths, evidence, period = states.paths(rows, inputs)
-        incapable = paths.draw(evidence, rng.random(evidence.shape))[:, period]
-    return inputs | {"evidence": np.where(incapable, CERTAIN, -CERTAIN)}
+        logits = paths.forward(evidence)
+    incapable = (rng.random(logits.shape) < expit(logits))[:, period]
+    drawn = process.given(inputs, certainly(incapable))
+    return drawn if process.time is None else process.given(inputs, logits[:, period]), drawn
 
 
 def discrepancies(
@@ -152,8 +157,8 @@ def discrepancies(
 
     def reduce(chunk: slice) -> list[np.ndarray]:
         some, rng = draws.take(chunk), np.random.default_rng([seed, 4, chunk.start])
-        inputs = _inputs(some, rows, rng)
-        replicate = spec.likelihood.draw(rng, inputs, some.compiled)
+        inputs, drawn = _inputs(some, rows, rng)
+        replicate = spec.likelihood.draw(rng, drawn, some.compiled)
         fitted = Fitted(*some.evaluate(_moments, inputs), of_positives)  # type: ignore[call-arg]
         y = np.broadcast_to(rows.y, replicate.shape)
         return [own.at(fitted, y, replicate) for own in wanted]

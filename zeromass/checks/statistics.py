@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from zeromass.checks.cells import Cells
+from zeromass.checks.spells import KINDS, Spells
 from zeromass.design.rows import summing
 from zeromass.errors import ModelError
 
@@ -36,7 +37,7 @@ class Statistic(NamedTuple):
     @property
     def is_bounded(self) -> bool:
         """Whether it depends only on which rows are zero."""
-        return self.kind == "zeros" or self.kind in _OF_GROUPS
+        return self.kind == "zeros" or self.kind in (*_OF_GROUPS, *KINDS)
 
     @property
     def is_curve(self) -> bool:
@@ -55,6 +56,8 @@ class Statistic(NamedTuple):
             return next(topic for topic, kinds in _ALONG.items() if self.kind in kinds)
         if self.kind in ("zeros", "total"):
             return self.kind
+        if self.kind in KINDS:
+            return "spells"
         if self.kind == "dispersion" or self.kind.startswith("positive_"):
             return "positives"
         return "group" if self.kind in _OF_GROUPS else self.within or "own"
@@ -80,6 +83,7 @@ class Statistics:
     groups: Cells | None = None
     own: Mapping[str, Callable[[np.ndarray], float]] = field(default_factory=dict)
     amounts: bool = True
+    spells: Spells | None = None
 
     def __call__(self, y: np.ndarray) -> dict[Statistic, np.ndarray]:
         """Take values by (data set, row). A statistic is NaN where there are too few positives."""
@@ -89,6 +93,8 @@ class Statistics:
             result |= self._upper_tail(y, zero)
         if self.groups is not None:
             result |= self._of_groups(zero)
+        if self.spells is not None:
+            result |= {Statistic(kind): values for kind, values in self.spells(y).items()}
         for name, function in self.own.items():
             result[Statistic(name)] = np.array([_apply(name, function, one) for one in y])
         for cells, members in zip(self.by[1:], self._members[1:], strict=True):

@@ -9,6 +9,7 @@ import pandas as pd
 from zeromass.checks.discrepancies import Misfit
 from zeromass.checks.neighbours import Neighbours
 from zeromass.checks.statistics import BY_SHARE, HISTOGRAM, Statistic
+from zeromass.errors import figure_text
 from zeromass.specification.specification import Specification
 
 _MOST_SHOWN = 6
@@ -32,6 +33,10 @@ _FINDINGS = {
     "all_zero_groups": "[more|fewer] all-zero groups",
     "one_positive_groups": "[more|fewer] groups with exactly one positive",
     "zero_covariance": "zeros that cluster [more|less] within groups",
+    "changes_of_state": "[more|fewer] changes between all-zero times and others",
+    "single_zero_spells": "[more|fewer] spells of zeros that last one step",
+    "longest_zero_spell": "a [longer|shorter] longest spell of zeros",
+    "longest_positive_spell": "a [longer|shorter] longest spell of positives",
     HISTOGRAM: "[more|fewer] groups",
     BY_SHARE: "[more|fewer] groups",
 }
@@ -106,10 +111,6 @@ def _size_of_zeros(a: float, b: float) -> float:
     return max(_log_ratio(1 - a + 1e-4, 1 - b + 1e-4), _log_ratio(a + 0.1, b + 0.1))
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
 def find(
     statistic: Statistic,
     row: pd.Series,
@@ -126,7 +127,7 @@ def find(
         kind, column, cell, observed, expected = misfit
         above = observed >= expected
     words = _FINDINGS.get(kind, f"a [higher|lower] {kind}")
-    values = f"{_MEASURES.get(kind, '')}{_number(observed)} against {_number(expected)}"
+    values = f"{_MEASURES.get(kind, '')}{figure_text(observed)} against {figure_text(expected)}"
     size, where = _log_ratio(observed, expected), f" where {column} is {cell}" * bool(column)
     if near := subject.neighbours.get(str(statistic.within)):
         what = "zeros" if kind.startswith("zeros") else "amounts"

@@ -12,6 +12,7 @@ import pandas as pd
 
 from zeromass.comparison.new_scores import log_scores
 from zeromass.comparison.scores import KFold, Observations, by_unit, standard_error, totals
+from zeromass.comparison.units import clusters_of
 from zeromass.design.frames import complete_rows, require_columns
 from zeromass.design.recording import check_recorded
 from zeromass.design.rows import Rows, summing
@@ -107,9 +108,7 @@ class Evaluation:
         self.prob, self._robust, self._n_draws = prob, robust, len(own)
         self._roles, labels = spec.design.roles, selection.frame.index[rows.position]
         self.pointwise = pd.Series(log_scores(own, rows, labels, prediction.seed, progress), labels)
-        group = spec.own_group
-        several = group in rows.codes and np.ptp(rows.codes[str(group)]) > 0
-        clusters = {group: pd.factorize(rows.codes[group])[0]} if group and several else {}
+        clusters = clusters_of(spec, rows)
         self.observations = Observations(rows.y, spec.measure, np.arange(len(rows)), clusters)
         self.elpd = float(self.pointwise.sum())
         self.se = float(standard_error(self.pointwise, next(iter(clusters.values()), None)))

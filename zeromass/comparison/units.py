@@ -10,7 +10,7 @@ from zeromass.comparison.scores import Observations
 from zeromass.design.rows import Rows, number_distinct
 from zeromass.errors import ModelError
 from zeromass.inference.posterior import Draws
-from zeromass.specification.specification import Specification
+from zeromass.specification.specification import MANY_CLUSTERS, Specification
 
 # Row evaluations to spend on integrals, and the fewest draws to which that may thin the posterior.
 _BUDGET, _FEWEST_THINNED = 600_000_000, 400
@@ -89,12 +89,23 @@ def merge_equal(
 def observations(spec: Specification, leave_out: str | None) -> Observations:
     """Return what the model's scores are scores of."""
     copies = spec.copies()
-    y, group = spec.rows.y[copies], spec.own_group
+    y = spec.rows.y[copies]
     if leave_out is not None:
         return Observations(y, spec.measure, Units.of(spec, leave_out).of_row[copies])
-    several = group is not None and np.ptp(spec.rows.codes[group]) > 0
-    clusters = {group: spec.rows.codes[group][copies]} if group and several else {}
+    clusters = {name: codes[copies] for name, codes in clusters_of(spec, spec.rows).items()}
     return Observations(y, spec.measure, np.arange(len(copies)), clusters)
+
+
+def clusters_of(spec: Specification, rows: Rows) -> dict[str, np.ndarray]:
+    """Return the rows' groups by name, unless there is one. A few long series are cut in blocks."""
+    if (name := spec.own_group) is None or name not in rows.codes:
+        return {}
+    codes, time = np.unique(rows.codes[name], return_inverse=True)[1], rows.data.get("time")
+    if time is not None and (cuts := -(-MANY_CLUSTERS // (codes.max() + 1))) > 1:
+        block = (cuts * (time - time.min()) // (np.ptp(time) + 1)).astype(int)
+        name = f"{name} and blocks of {spec.design.roles.state_time}"
+        codes = np.unique(codes * cuts + block, return_inverse=True)[1]
+    return {name: codes} if codes.any() else {}
 
 
 def thin_to_budget(draws: Draws, plan: Plan) -> Draws:

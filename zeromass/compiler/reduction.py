@@ -6,8 +6,8 @@ that agree in all that an expression reads are evaluated once.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -54,20 +54,31 @@ def build_terms(layout: Layout) -> list[Term]:
 def _of_periods(layout: Layout, periods: Periods) -> Iterator[Term | None]:
     """Yield the forward recursion, a step a term, and then the periods' log-likelihood.
 
-    The slots of the periods' sums are followed by those of their logits after their own rows.
+    The slots of the periods' sums are followed by those of their logits after their own rows. A
+    positive settles a state, so the recursion starts afresh there and runs only through zeros.
     """
     spec, number = layout.spec, np.arange(len(periods))
     all_zero = periods.all_zero(spec.rows.y)
-    data = {"all_zero": all_zero * 1.0, **periods.data}
-    rows = replace(spec.rows.take(periods.first_row), repeats=np.ones(len(periods)), data=data)
-    term, logits = partial(_term, layout, spec.likelihood), layout.one + 1 + len(periods) + number
+    rows = replace(spec.rows.take(periods.first_row), repeats=np.ones(len(periods)))
+    logits = layout.one + 1 + len(periods) + number
+    assert spec.likelihood.process is not None
+    gap = spec.likelihood.process.after_gaps(periods)
+
+    def terms(quantity: str, among: np.ndarray, *rest: Any) -> Iterator[Term | None]:
+        for own, data in ((~gap, {}), (gap, periods.data)):
+            given = replace(rows, data={"all_zero": all_zero * 1.0, **data})
+            yield _term(layout, spec.likelihood, f"process.{quantity}", given, among & own, *rest)
+
     first = {"if_capable": np.where(all_zero, number, all_zero.argmin())}
-    later = first | {"previous": len(periods) + number - 1}
-    for rank in range(len(periods.steps)):
-        sums = later if rank else first
-        yield term("process.logit_after", rows, periods.rank == rank, logits, sums)
-    yield term("process.log_likelihood", rows, periods.rank == 0, sums=first)
-    yield term("process.log_likelihood", rows, periods.rank > 0, sums=later)
+    previous = np.where(np.roll(all_zero, 1), number - 1, all_zero.argmin())
+    later = first | {"previous": len(periods) + previous}
+    depth = number - np.maximum.accumulate(number * ((periods.rank == 0) | ~all_zero))
+    is_read = np.isin(number, previous[periods.rank > 0])
+    for step in range(depth[is_read].max(initial=-1) + 1):
+        sums = later if step else first
+        yield from terms("logit_after", is_read & (depth == step), logits, sums)
+    yield from terms("log_likelihood", periods.rank == 0, None, first)
+    yield from terms("log_likelihood", periods.rank > 0, None, later)
 
 
 def _fold_exposure(likelihood: Likelihood, rows: Rows) -> Rows:

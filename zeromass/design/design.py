@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from zeromass.design.cells import EmptyCellError
+from zeromass.design.clock import Clock
 from zeromass.design.evaluation import Vector
 from zeromass.design.expressions import Expression, Uses
 from zeromass.design.format_1 import count_orders
@@ -33,6 +34,8 @@ class Roles:
         the column.
     state_group, state_time, state_parts
         The columns that tell which rows share a zero state, and the parts that are the state's.
+    whole_steps
+        Whether the state's times must be whole steps apart.
     legacy
         Whether the model was first saved in format 1, and so keeps the meaning that it had then.
         A number above 1 picks another of ``Design.readings``.
@@ -49,6 +52,7 @@ class Roles:
     state_group: str | None = None
     state_time: str | None = None
     state_parts: tuple[str, ...] = ()
+    whole_steps: bool = False
 
     def __post_init__(self) -> None:
         named = {"exposure": self.exposure, "repeats": self.repeats, "time": self.state_time}
@@ -82,8 +86,8 @@ class Design:
         Every column that fitting reads.
     complete
         The positions of the training rows that have all of those.
-    first_time
-        The earliest of a state's times, from which the input ``time`` counts.
+    clock
+        What turns a state's times into the input ``time``.
     kinds
         What the columns that new rows need held.
     response
@@ -96,7 +100,7 @@ class Design:
     complete: np.ndarray
     parts: Mapping[str, Part]
     groupings: Mapping[str, Grouping]
-    first_time: float
+    clock: Clock | None
     kinds: Mapping[str, Kind]
     response: Vector | None
 
@@ -159,14 +163,14 @@ class Design:
             for name, terms in roles.formulas.items()
         }
         found = {name: Grouping.learn(names, frame) for name, names in groups.items()}
-        first = read_numbers(frame[roles.state_time]).min() if roles.state_time else 0.0
+        clock = Clock.learn(frame[time], roles.whole_steps) if (time := roles.state_time) else None
         needed = {*predictors.columns, *sum(groups.values(), ()), *roles.recording_columns}
         needed |= {*filter(None, [roles.exposure, roles.state_time])}
         # Any one value shows a column's kind, unless it holds objects.
         kinds = {
             k: Kind.of(v if v.dtype == object else v[:1]) for k, v in frame.items() if k in needed
         }
-        coding = _nth(parts, 0), _nth(found, 0), first, kinds, response
+        coding = _nth(parts, 0), _nth(found, 0), clock, kinds, response
         design = cls(roles, columns, tuple(used), complete, *coding)
         data = {"y": y.to_numpy()[informative], **design._row_data(frame)}
         data |= {key: read_numbers(frame[name]).to_numpy() for key, name in roles.observed.items()}
@@ -220,9 +224,9 @@ class Design:
     def _row_data(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """Return the inputs that are data and are known before the outcome."""
         name, data = self.roles.exposure, recording_data(self.roles.recording, frame)
-        if self.roles.state_time is not None:
+        if self.clock is not None:
             column = frame[self.roles.state_time]
-            data["time"] = read_numbers(column).to_numpy() - self.first_time
+            data["time"] = self.clock.steps(column)
             problem = f"{column.name!r} is before the state's first fitted time"
             refuse_rows(column, data["time"] < 0, problem, "Drop them, or fit with them.")
         return data if name is None else data | {"log_exposure": np.log(_exposure(frame, name))}

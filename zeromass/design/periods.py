@@ -51,7 +51,7 @@ class Periods:
         """The groups' second periods, then their third ones, and so on."""
         return [] if self.time is None else whole_groups(self.rank, 1)[1:]
 
-    @property
+    @cached_property
     def data(self) -> dict[str, np.ndarray]:
         """Each period's ``time``, and how much has ``elapsed`` since the one before."""
         if self.time is None:

@@ -230,10 +230,12 @@ def _undetermined(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
             "if positive is its prior, near the typical positive, so don't report it as an "
             "estimate. Their probability of a zero is estimated as usual."
         )
-    for mechanism in spec.likelihood.mechanisms:
-        name, part = mechanism.part, spec.design.parts[mechanism.part]
+    for mechanism, name in ((m, k) for m in spec.likelihood.mechanisms for k in m.formulas()):
+        part = spec.design.parts[name]
         observed = isinstance(mechanism, Hurdle) and not spec.design.roles.recording
-        if observed or not part.scaling.intercepts.any():
+        # A few long series say little of their first state, and it hardly matters to them.
+        passing = name == "state" and spec.design.roles.state_time
+        if observed or passing or not part.scaling.intercepts.any():
             continue
         typical = spec.rows.repeats @ spec.rows.parts[name].matrix / spec.rows.repeats.sum()
         logits = posterior[f"{name}_coef"].to_numpy() @ typical

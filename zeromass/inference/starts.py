@@ -31,8 +31,8 @@ def other_starts(target: Target, mode: np.ndarray) -> Iterator[np.ndarray]:
         yield from _dispersion_peaks(target, mode, _FINE_STEP)
         if likelihood.mechanisms:
             yield from _dispersion_peaks(target, mode - _LOWER * target.direction("mean"), 0.5)
-    for part in _confounded_parts(target):
-        yield from _other_explanations(target, mode, part)
+    for parts in _confounded_parts(target):
+        yield from _other_explanations(target, mode, parts)
 
 
 def _level(target: Target, position: np.ndarray, direction: np.ndarray) -> float:
@@ -58,17 +58,18 @@ def _dispersion_peaks(target: Target, start: np.ndarray, step: float) -> Iterato
         yield start + moves[peak] * direction
 
 
-def _confounded_parts(target: Target) -> list[str]:
-    """Return the mechanisms' parts whose zeros could also have come from another source."""
+def _confounded_parts(target: Target) -> list[list[str]]:
+    """Return the parts of each mechanism whose zeros could also have come from another source."""
     spec = target.layout.spec
     shared = spec.zeros_inform_mean or len(spec.likelihood.mechanisms) > 1
-    return [mechanism.part for mechanism in spec.likelihood.mechanisms if shared]
+    return [list(mechanism.formulas()) for mechanism in spec.likelihood.mechanisms if shared]
 
 
-def _other_explanations(target: Target, mode: np.ndarray, part: str) -> Iterator[np.ndarray]:
+def _other_explanations(target: Target, mode: np.ndarray, own: list[str]) -> Iterator[np.ndarray]:
     """Yield starts that give a mechanism few or many zeros, or its zeros to the other rows."""
     parts = target.layout.spec.design.parts
-    level, slopes = target.direction(part), target.direction(part, intercepts=False) != 0
+    level = np.sum([target.direction(part) for part in own], axis=0)
+    slopes = np.any([target.direction(part, intercepts=False) for part in own], axis=0)
     # Overdispersion and group effects make zeros too, so they move the other way.
     spread = target.direction("dispersion") if "dispersion" in parts else np.zeros(len(mode))
     spread[target.components[:, 2].astype(int)] = 1

@@ -10,6 +10,7 @@ from scipy import interpolate, sparse
 
 from zeromass.design.calls import Call
 from zeromass.design.cells import SeenCells
+from zeromass.design.clock import Clock
 from zeromass.design.design import Design, Roles
 from zeromass.design.encoding import Encoding, Product, spans_of
 from zeromass.design.evaluation import Evaluator, Vector
@@ -189,7 +190,7 @@ def describe_design(design: Design, alone: bool) -> _State:
         "kinds": design.kinds,
         "parts": {k: _describe_part(part, formulas[k], alone) for k, part in design.parts.items()},
         "groupings": groupings,
-        "first_time": design.first_time,
+        "clock": design.clock,
         "response": _plain(design.response),
     }
 
@@ -214,5 +215,11 @@ def rebuild_design(state: Mapping[str, Any], roles: Roles) -> Design:
         for name, formula in roles.formulas.items()
     }
     kinds = {name: Kind(*kind) for name, kind in state["kinds"].items()}
-    coding = parts, groupings, state["first_time"], kinds, _value(state["response"])
+    coding = (
+        parts,
+        groupings,
+        state["clock"] and Clock(*state["clock"]),
+        kinds,
+        _value(state["response"]),
+    )
     return Design(roles, columns, tuple(state["used"]), np.zeros(0, int), *coding)

@@ -14,9 +14,7 @@ from zeromass.inference.posterior import Draws
 from zeromass.prediction.quantities import Setting, value_of
 from zeromass.prediction.states import States
 from zeromass.zeros.outcome import Inputs
-
-# Evidence that settles a state, whatever its prior logit.
-_DECISIVE = 1e9
+from zeromass.zeros.process import certainly
 
 
 def as_new_groups(draws: Draws, rows: Rows) -> Rows:
@@ -95,7 +93,7 @@ class Predictive:
         terms, states = self._spec.group_effects, self._states
         setting: Setting = self._inputs(rows, () if draw_new else terms)
         if states and given_data:
-            setting["evidence"] = states.evidence(rows, setting)
+            setting = states.given_data(rows, setting)
         for name, term in terms.items():
             unknown = (rows.codes[name] >= term.size) & (not draw_new) if name in rows.codes else 1
             if np.any(unknown):
@@ -130,5 +128,5 @@ class Predictive:
         """Return one new y for each (draw, row). Without its column, each row is its own group."""
         inputs = self._drawn_inputs(rows)
         if self._process:
-            inputs["evidence"] = np.where(self._incapable(rows, inputs), _DECISIVE, -_DECISIVE)
+            inputs = self._process.given(inputs, certainly(self._incapable(rows, inputs)))
         return self._spec.likelihood.draw(self.rng, inputs, self.draws.compiled)

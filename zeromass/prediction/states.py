@@ -98,18 +98,22 @@ class States:
         names = inputs.keys() & {*self._process.formulas(), "time"}
         return self._likelihood.evaluate("process.initial", {k: inputs[k] for k in sorted(names)})
 
-    def evidence(self, rows: Rows, inputs: Inputs) -> np.ndarray:
-        """Return what the fitted rows of each row's group add to that."""
+    def given_data(self, rows: Rows, inputs: Inputs) -> dict[str, np.ndarray]:
+        """Return the inputs with what the fitted rows of each row's group say of its state."""
+        parts = self._draws.spec.design.parts
+        if not any(parts[name].varying for name in self._process.formulas()):
+            return self._process.given(inputs, self.row_logits(rows, inputs))
+        # Effects that are averaged over later must still move the state.
         prior = self.prior_logits(inputs)
-        return self.row_logits(rows, inputs, prior) - prior
+        return {**inputs, "evidence": self.row_logits(rows, inputs, prior) - prior}
 
     def row_logits(self, rows: Rows, inputs: Inputs, prior: np.ndarray | None = None) -> np.ndarray:
         """Return the logit given the fitted rows of the group, if it has any."""
         codes = rows.codes.get(self._process.group)
-        prior = self.prior_logits(inputs) if prior is None else prior
         if codes is not None and self._process.time is not None:
             paths, evidence, period = self.paths(rows, inputs)
             return paths.smooth(evidence)[:, period]
+        prior = self.prior_logits(inputs) if prior is None else prior
         size = len(self._draws.spec.design.groupings[self._process.group])
         if codes is None or not (known := codes < size).any():
             return prior

@@ -12,8 +12,15 @@ import xarray as xr
 
 from zeromass.design.frames import is_missing
 from zeromass.design.groups import lies_within
-from zeromass.design.rows import number_distinct, summing
-from zeromass.errors import ModelError, check_choice, check_probability, figure_text, refuse_rows
+from zeromass.design.rows import Rows, number_distinct, summing
+from zeromass.errors import (
+    DataError,
+    ModelError,
+    check_choice,
+    check_probability,
+    figure_text,
+    refuse_rows,
+)
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import NotedTable, Robust, with_spread
 from zeromass.inference.summary import as_table, explain_withheld, summarise_draws
@@ -21,6 +28,7 @@ from zeromass.prediction.prediction import Prediction, Source, check_size, heavy
 from zeromass.prediction.quantities import QUANTITIES
 from zeromass.prediction.selection import Selection
 from zeromass.prediction.widened import Widened
+from zeromass.zeros import GroupProcess
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,6 +77,17 @@ def _refuse_dropped(selection: Selection) -> None:
         refuse_rows(rest[name], where, problem, "Fill them in, or drop them yourself.")
 
 
+def _refuse_unvisited(process: GroupProcess, rows: Rows) -> None:
+    """Refuse a count over the fitted rows that would fall wherever groups went unvisited."""
+    periods = process.periods(rows)
+    if len(periods) < len(np.unique(periods.group)) * len(np.unique(rows.data["time"])):
+        raise DataError(
+            f"Some groups of {process.group!r} have no row at some values of {process.time!r}, so "
+            "they would go uncounted there. Pass a row for each group and time, or else the fitted "
+            "rows to count only those visited."
+        )
+
+
 @dataclass(frozen=True)
 class Summation:
     """A checked request. ``level`` and ``times`` are by position in the frame."""
@@ -101,6 +120,8 @@ class Summation:
         level[selection.rows.position], times[selection.rows.position] = codes, sizes
         if what in _OF_GROUPS and (process := spec.likelihood.process):
             rows = selection.rows
+            if new is None and process.time:
+                _refuse_unvisited(process, rows)
             if process.group in rows.codes:
                 same, first = number_distinct([process.periods(rows).of_row, codes], len(rows))
                 problem = f"Each group counts once, but times= varies within {process.group!r}"

@@ -45,7 +45,9 @@ def read_arguments(
     roles = Roles(response, formulas, exposure, repeats, observed, drop, recording, legacy)
     if process is not None:
         roles = replace(roles, state_group=process.group, state_time=process.time)
-        roles = replace(roles, state_parts=tuple(process.formulas()))
+        roles = replace(
+            roles, state_parts=tuple(process.formulas()), whole_steps=process.whole_steps
+        )
     # Building the expression lets a family refuse an exposure or a recording.
     data = [*recording, *([] if exposure is None else ["log_exposure"])]
     likelihood.by_row.reads("log_recorded_zero", (*formulas, *likelihood.constants, *data))

@@ -1,11 +1,13 @@
 """A model's structure in words."""
 
 from zeromass.specification.specification import Specification
+from zeromass.zeros import Mechanism
 
 
 def _changed_fields(item: object) -> str:
     defaults = type(item)
-    fields = ((key, value) for key, value in vars(item).items() if key != "formula")
+    formulas = ["formula", *(item.formulas() if isinstance(item, Mechanism) else ())]
+    fields = ((key, value) for key, value in vars(item).items() if key not in formulas)
     changed = {key: value for key, value in fields if value != getattr(defaults, key, None)}
     return ", ".join(f"{key} = {value}" for key, value in changed.items())
 
@@ -25,6 +27,8 @@ def describe(spec: Specification) -> str:
     lines |= {name: f"~ {formula}" for name, formula in roles.formulas.items()}
     lines |= {key: v for key in ("exposure", "repeats") if (v := getattr(roles, key)) is not None}
     lines |= {name: str(source) for name, source in roles.recording.items()}
+    if roles.whole_steps:
+        lines["time"] = f"{roles.state_time}, in steps of {spec.design.clock}"
     lines["data"] = f"{total:,.0f} rows, {zeros / total:.1%} zeros"
     if incomplete:
         lines["data"] += f"; {incomplete:,} dropped for missing values"

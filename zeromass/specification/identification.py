@@ -82,6 +82,11 @@ def check_identified(spec: Specification) -> None:
     def all_single(group: str) -> bool:
         return bool(np.bincount(rows.codes[group], rows.repeats).max() == 1)
 
+    if state and state.time and not state.periods(rows).steps:
+        raise ModelError(
+            f"No group of {state.group!r} has rows at two values of {state.time!r}, so no change "
+            "of state can be seen. Use another grouping, or zm.GroupState(group=...)."
+        )
     rows_have_own = likelihood.by_row.mechanisms or not family.has_amounts
     if state and all_single(state.group) and rows_have_own:
         raise ModelError(

@@ -19,6 +19,8 @@ from zeromass.specification.uninformed import Uninformed
 from zeromass.zeros.likelihood import Likelihood
 
 MOST_COPIES = 50_000_000
+# A sum of squares over fewer clusters than this is noisy.
+MANY_CLUSTERS = 30
 
 
 class Tally(NamedTuple):

@@ -1,6 +1,8 @@
 """The forward and backward recursions over a group process's states, on arrays of draws."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -27,9 +29,26 @@ class Paths:
     @classmethod
     def of(cls, likelihood: Likelihood, periods: Periods, inputs: Inputs) -> Paths:
         """Return it from the process's linear predictors in each period."""
-        inputs = {**inputs, **{name: vector[None] for name, vector in periods.data.items()}}
-        logs = likelihood.evaluate("process.log_transitions", inputs) if periods.steps else []
-        return cls(periods, likelihood.evaluate("process.initial", inputs), np.array(logs))
+        assert likelihood.process is not None
+        shape = np.broadcast_shapes((1, len(periods)), *map(np.shape, inputs.values()))
+        names, gap = likelihood.process.formulas(), likelihood.process.after_gaps(periods)
+        wide = {name: np.broadcast_to(inputs[name], shape) for name in names}
+        initial, logs = np.zeros(shape), np.zeros((4 * bool(periods.steps), *shape))
+        kinds = (initial, "initial", periods.rank == 0), (logs, "log_transitions", periods.rank > 0)
+        for (result, member, among), data in product(kinds, ({}, periods.data)):
+            if len(at := np.flatnonzero(among & (gap == (data is periods.data)))):
+                some = {name: values[:, at] for name, values in wide.items()}
+                some |= {name: vector[None, at] for name, vector in data.items()}
+                result[..., at] = likelihood.evaluate(f"process.{member}", some)
+        return cls(periods, initial, logs)
+
+    @cached_property
+    def given_previous(self) -> np.ndarray:
+        """Each period's logit if the one before was incapable, and if it was capable."""
+        if not self.periods.steps:
+            return np.array([self.initial] * 2)
+        logits = self.log_transitions[::2] - self.log_transitions[1::2]
+        return np.where(self.periods.rank > 0, logits, self.initial)
 
     def forward(self, evidence: np.ndarray) -> np.ndarray:
         """Return each period's logit given the rows of earlier ones."""
@@ -56,8 +75,7 @@ class Paths:
         onward = evidence + self.backward(evidence)
         incapable = uniforms < expit(self.initial + onward)
         for at in self.periods.steps:
-            stay, leave, enter, stay_out = self.log_transitions[..., at]
-            logit = np.where(incapable[:, at - 1], stay - leave, enter - stay_out)
+            logit = np.where(incapable[:, at - 1], *self.given_previous[..., at])
             incapable[:, at] = uniforms[:, at] < expit(logit + onward[:, at])
         return incapable
 

@@ -5,8 +5,9 @@ here is of being incapable.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
@@ -27,9 +28,12 @@ class GroupProcess(Inflated):
 
     A subclass is a frozen dataclass with the field ``group``. If it has the field ``time`` too,
     it gives ``transition``. Its expressions must be elementwise. A row on its own is inflated.
+    Times count from the first: as they are, or in steps if it sets ``whole_steps``. Then ``time``
+    and ``elapsed`` may be left out where they are 0 and 1, which is quicker.
     """
 
     part = "state"
+    whole_steps: ClassVar[bool] = False
     group: str
     time: str | None = None
 
@@ -51,8 +55,13 @@ class GroupProcess(Inflated):
 
     def predictor(self, inputs: Inputs) -> TensorVariable:
         # What the group's data say of its state, if a prediction is given those.
-        logit = self.initial(inputs)
+        logit = inputs["logit"] if "logit" in inputs else self.initial(inputs)
         return logit + inputs["evidence"] if "evidence" in inputs else logit
+
+    def given(self, inputs: Inputs, logit: np.ndarray) -> dict[str, Any]:
+        """Return rows' inputs with the logit of their state in place of its own predictors."""
+        own = {*self.formulas(), "time"}
+        return {name: value for name, value in inputs.items() if name not in own} | {"logit": logit}
 
     def prob_occupied(self, inputs: Inputs) -> TensorVariable:
         """Return the probability that a row's group is capable of a positive."""
@@ -64,6 +73,12 @@ class GroupProcess(Inflated):
     def periods(self, rows: Rows) -> Periods:
         """Return which rows share a state."""
         return Periods.of(rows.codes[self.group], rows.data.get("time"))
+
+    def after_gaps(self, periods: Periods) -> np.ndarray:
+        """Say which periods need ``time``, if they are a group's first, or else ``elapsed``."""
+        if not self.whole_steps:
+            return np.ones(len(periods), bool)
+        return np.where(periods.rank > 0, periods.data["elapsed"] != 1, periods.time != 0)
 
     def log_transitions(self, inputs: Inputs) -> list[TensorVariable]:
         """Return the log probabilities of staying incapable, leaving, entering and staying out."""
@@ -92,6 +107,11 @@ class GroupProcess(Inflated):
         logit = inputs["before"] if "before" in inputs else self.logit_before(inputs)
         if_all_zero, log_capable = mix_with_zero(logit, inputs["if_capable"])
         return pt.switch(inputs["all_zero"] > 0, if_all_zero, log_capable + inputs["if_capable"])
+
+
+def certainly(incapable: np.ndarray) -> np.ndarray:
+    """Return the logits of states that are known."""
+    return np.where(incapable, CERTAIN, -CERTAIN)
 
 
 def carry(logit: Any, log_transitions: Any, add: Callable[[Any, Any], Any]) -> Any:

@@ -18,6 +18,7 @@ from zeromass.design.rows import blocks, summing
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.columns import Coefficients, Effects
 from zeromass.inference.robust.scores import RowScores
+from zeromass.inference.robust.states import Transitions
 from zeromass.parallel import in_threads
 
 # Past this, one step of Newton's method far overstates how much leaving a unit out would move.
@@ -39,8 +40,9 @@ class Sandwich:
 
     def __init__(self, draws: Draws, power: float = 1.0) -> None:
         self.spec = spec = draws.spec
-        state = [] if spec.design.roles.state_time else list(spec.design.roles.state_parts[:1])
-        self.inputs = RowScores(draws).names + state
+        self.inputs = [*RowScores(draws).names, *spec.design.roles.state_parts]
+        process = spec.likelihood.process
+        self._periods = None if process is None else process.periods(spec.rows)
         self.coefficients, self.effects = Coefficients(draws, self.inputs), Effects(draws)
         self._owner = self.coefficients.owner
         if sum(piece.term is not None for piece in self.coefficients.pieces) < len(spec.latent):
@@ -49,27 +51,33 @@ class Sandwich:
         else:
             self._at = [RowScores(draws.mean())]
         self._powers = np.array([power if name in spec.parameters else 1.0 for name in self.inputs])
-        found = zip(*(self._derivatives(one) for one in self._at), strict=True)
-        self._scores, information, self._capable, self._state_scores = map(np.array, found)
+        *found, self._states = zip(*(self._derivatives(one) for one in self._at), strict=True)
+        self._scores, information, self._capable = map(np.array, found)
         self._scores *= self._powers
         self._information = information.mean(axis=0) * np.minimum.outer(self._powers, self._powers)
 
-    def _derivatives(self, at: RowScores) -> tuple[np.ndarray, ...]:
-        """Return rows' scores and information, their chance of being capable, and states' scores.
+    def _derivatives(self, at: RowScores) -> tuple[Any, ...]:
+        """Return rows' scores and information, their chance of being capable, and ``Transitions``.
 
-        A state's terms stand in the first row of its group.
+        A state's information stands in the first row of its period.
         """
         log_likelihood, scores, information = at.derivatives()
-        rows, extra = self.spec.rows, len(self.inputs) - scores.shape[1]
-        capable, of_state = at.capable(log_likelihood), np.zeros(len(rows))
+        rows, periods, own = self.spec.rows, self._periods, scores.shape[1]
+        if periods is None:
+            return scores, information * rows.repeats[:, None, None], np.ones(len(rows)), None
+        states, extra = Transitions.of(at.draw, periods, log_likelihood), len(self.inputs) - own
+        capable = 1 - states.incapable[periods.of_row]
         information *= (rows.repeats * capable)[:, None, None]
-        if extra:
-            periods, before, after = at.states(log_likelihood)
-            scores = np.pad(scores, [(0, 0), (0, 1)])
-            information = np.pad(information, [(0, 0), (0, 1), (0, 1)])
-            of_state[periods.first_row] = after - before
-            information[periods.first_row, -1, -1] = before * (1 - before)
-        return scores, information, capable, of_state
+        information = np.pad(information, [(0, 0), (0, extra), (0, extra)])
+        information[periods.first_row, own:, own:] = states.information
+        return np.pad(scores, [(0, 0), (0, extra)]), information, capable, states
+
+    def _in_first_rows(self, values: np.ndarray) -> np.ndarray:
+        """Return values by (period, state's part) as scores by (row, input)."""
+        assert self._periods is not None
+        scores = np.zeros(self._scores.shape[1:])
+        scores[self._periods.first_row, -values.shape[1] :] = values
+        return scores
 
     @cached_property
     def _effect_matrices(self) -> dict[int, sparse.csr_array]:
@@ -124,15 +132,15 @@ class Sandwich:
     @cached_property
     def missing_information(self) -> np.ndarray:
         """What is lost of that, as they are not (Louis 1982)."""
-        process, rows = self.spec.likelihood.process, self.spec.rows
-        if process is None:
+        if (periods := self._periods) is None:
             return 0 * self._of_rows
-        periods = process.periods(rows)
-        gaps = self._scores.mean(axis=0) / self._powers**0.5 * rows.repeats[:, None]
-        gaps[periods.first_row, -1] -= len(self.inputs) > len(self._at[0].names)
-        capable = self._capable.mean(axis=0)[periods.first_row, None]
-        sums = self._sums(gaps, periods.of_row)
-        return sums.T @ (sums * capable * (1 - capable))
+        scores = self._scores.mean(axis=0) / self._powers**0.5 * self.spec.rows.repeats[:, None]
+        states = Transitions(*(np.mean(own, axis=0) for own in zip(*self._states, strict=True)))
+
+        def widen(values: np.ndarray) -> np.ndarray:
+            return self._sums(self._in_first_rows(values), periods.of_row)
+
+        return states.missing_information(periods, self._sums(scores, periods.of_row), widen)
 
     def _sums(self, scores: np.ndarray, unit: np.ndarray) -> np.ndarray:
         """Add up the rows' scores in the coefficients, by (unit, coefficient)."""
@@ -236,7 +244,8 @@ class Sandwich:
         influences = []
         for k, at in enumerate(self._at):
             scores = self._scores[k] * (rows.repeats * self._capable[k])[:, None]
-            scores[:, -1] += self._state_scores[k]
+            if self._periods is not None:
+                scores += self._in_first_rows(self._states[k].scores)
             sums = self._sums(scores, cluster)
             sums += to_clusters @ (columns * self.effects.normals(at.draw)[own, None])
             influence = sums @ claimed

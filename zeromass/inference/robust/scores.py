@@ -4,13 +4,11 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from scipy.special import expit
 
-from zeromass.design.periods import Periods
 from zeromass.design.rows import Rows, blocks
 from zeromass.inference.posterior import Draws
+from zeromass.inference.robust.states import Transitions
 from zeromass.parallel import in_threads
-from zeromass.zeros.paths import Paths
 
 # Differences serve every family, and are good to about 1e-4 at this step.
 _STEP = 3e-4
@@ -111,26 +109,12 @@ class RowScores:
         chance = np.array([1 - zero, zero])[: len(scores)] / copies
         return Simulated(row, chance, np.array(scores))
 
-    def states(self, log_likelihood: np.ndarray) -> tuple[Periods, np.ndarray, np.ndarray]:
-        """Return the periods, and the chance that each is incapable before and after the data."""
-        spec = self.draw.spec
-        likelihood, rows, process = spec.likelihood, spec.rows, spec.likelihood.process
-        assert process is not None
-        periods = process.periods(rows)
-        first = rows.take(periods.first_row)
-        inputs = {name: self.draw.predictor(name, first) for name in process.formulas()}
-        sums = np.bincount(periods.of_row, rows.repeats * log_likelihood)
-        given = {"if_capable": sums[None], "all_zero": periods.all_zero(rows.y)[None]}
-        evidence = likelihood.evaluate("process.evidence", given)
-        paths = Paths.of(likelihood, periods, inputs)
-        return periods, expit(paths.smooth(0 * evidence))[0], expit(paths.smooth(evidence))[0]
-
     def capable(self, log_likelihood: np.ndarray) -> np.ndarray:
         """Return the chance that each row's group is capable, given the data."""
-        if self.draw.spec.likelihood.process is None:
+        if (process := self.draw.spec.likelihood.process) is None:
             return np.ones(len(log_likelihood))
-        periods, _, incapable = self.states(log_likelihood)
-        return 1 - incapable[periods.of_row]
+        periods = process.periods(self.draw.spec.rows)
+        return 1 - Transitions.of(self.draw, periods, log_likelihood).incapable[periods.of_row]
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

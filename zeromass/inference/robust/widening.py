@@ -15,10 +15,7 @@ from zeromass.inference.robust.moving import keep_total, widened
 from zeromass.inference.robust.sandwich import Sandwich
 from zeromass.inference.robust.tempering import shuffled_power, temper
 from zeromass.inference.settings import SamplerSettings
-from zeromass.specification.specification import Specification
-
-# The sum over fewer groups than this is noisy, and so is used only if it shows dependence.
-_MANY_GROUPS = 30
+from zeromass.specification.specification import MANY_CLUSTERS, Specification
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,7 @@ class Widening:
             return None
         asked = "robust=True" if self.cluster is None else "cluster="
         facts = {"reason": ", and ".join(reasons) or f"{asked} asks for it"}
-        many = (name for name, codes in self.groupings.items() if codes.max() + 1 >= _MANY_GROUPS)
+        many = (name for name, codes in self.groupings.items() if codes.max() + 1 >= MANY_CLUSTERS)
         summed = dict.fromkeys(filter(None, [self.cluster, *alike, *many]))
         facts["clusters"] = " and ".join(map(repr, summed))
         clusters = [self.groupings[name] for name in summed]
