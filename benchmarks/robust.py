@@ -42,6 +42,10 @@ RIGHT_MODELS: dict[str, dict[str, Any]] = {
     "Inflated negative binomial": {"family": "negative_binomial", "zeros": zm.Inflated()},
     "Poisson, state": {"family": "poisson", "zeros": zm.GroupState(group="small")},
     "Occupancy": {"family": "bernoulli", "zeros": zm.GroupState(group="small")},
+    "Dynamic occupancy": {
+        "family": "bernoulli",
+        "zeros": zm.MarkovState(group="site", time="year"),
+    },
     "Tweedie, groups of 4": {"formula": "y ~ x + f + (1 | small)"},
     "Poisson, 10 groups": {"formula": "y ~ x + f + (1 | large)", "family": "poisson"},
     "Tweedie, state and intercept": {
@@ -109,6 +113,14 @@ def right_data(name: str, seed: int) -> pd.DataFrame:
     def tweedie(mu: np.ndarray, rate: Any = 1.0) -> np.ndarray:
         return rng.gamma(rng.poisson(rate * np.sqrt(mu)), np.sqrt(mu))
 
+    site, year = np.arange(size) // 10, np.arange(size) % 5
+
+    def occupied() -> np.ndarray:
+        path = [rng.random(size // 10) < 0.6]
+        for _ in range(4):
+            path.append(rng.random(size // 10) < np.where(path[-1], 0.8, 0.3))
+        return np.transpose(path)
+
     y = {
         "Tweedie": lambda: tweedie(mu),
         "Tweedie, rare events with exposure": lambda: tweedie(mu, 0.2 * t),
@@ -119,12 +131,13 @@ def right_data(name: str, seed: int) -> pd.DataFrame:
         "Inflated negative binomial": lambda: rng.poisson(rng.gamma(1, 2 * mu)) * (chance > 0.3),
         "Poisson, state": lambda: rng.poisson(mu) * capable,
         "Occupancy": lambda: (chance < expit(np.log(mu) - 1)) * capable,
+        "Dynamic occupancy": lambda: (chance < expit(np.log(mu))) * occupied()[site, year],
         "Tweedie, groups of 4": lambda: tweedie(mu * np.exp(effect[small])),
         "Tweedie, state and intercept": lambda: tweedie(mu * np.exp(effect[small])) * capable,
         "Poisson, 10 groups": lambda: rng.poisson(mu * np.exp(effect[large])),
     }[name]()
     labels = {"f": np.array(list("abc"))[f], "small": small, "large": large}
-    return pd.DataFrame({"y": y, "x": x, "t": t, **labels})
+    return pd.DataFrame({"y": y, "x": x, "t": t, "site": site, "year": year, **labels})
 
 
 def right(name: str, seed: int) -> float:

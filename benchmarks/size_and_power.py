@@ -64,6 +64,11 @@ CASES = {
     "space": Case(TWEEDIE | {"formula": "y ~ x + field"}, {"formula": "y ~ x"}, "mean_in_space"),
     "groups and exposure": Case(TWEEDIE | {"formula": "y ~ x + (1 | g)", "exposure": "t"}),
     "detection limit": Case(GAMMA | {"family": "lognormal", "detection_limit": 0.5}),
+    "Markov state": Case(
+        TWEEDIE | {"zeros": zm.MarkovState(group="g", time="visit")},
+        {"zeros": zm.GroupState(group="g")},
+        "zeros_in_time",
+    ),
     "lag in groups": Case({"formula": "y ~ x + log1p(before) + (1 | g)", "family": "poisson"}),
 }
 
@@ -110,6 +115,11 @@ def simulate_case(name: str, seed: int) -> pd.DataFrame:
         )
         return steps | {"g": np.arange(ROWS) // 8, "visit": np.arange(ROWS) % 8}
 
+    def spells() -> dict[str, Any]:
+        on = _in_steps(x, ROWS // 20, lambda x, on: rng.random(len(x)) < 0.25 + 0.55 * on)["y"]
+        days, y = np.arange(ROWS) % 20, _tweedie(rng, 1 + 0.5 * x) * on
+        return {"y": y, "g": np.arange(ROWS) // 20, "visit": pd.to_datetime(days, unit="D")}
+
     def traces() -> np.ndarray:
         y = rng.lognormal(0.5 * x, 1) * (rng.random(ROWS) > expit(-1 - 0.5 * x))
         return y * (y >= 0.5)
@@ -126,6 +136,7 @@ def simulate_case(name: str, seed: int) -> pd.DataFrame:
         "space": survey,
         "groups and exposure": lambda: _tweedie(rng, 0.5 * x + effect, t),
         "detection limit": traces,
+        "Markov state": spells,
         "lag in groups": panel,
     }[name]()
     columns = {"x": x, "z": z, "g": g, "t": t} | (

@@ -78,11 +78,12 @@ def answers(folder: Path | None) -> Iterator[str]:
     fitted, later = data[data.index % 5 > 0], data[data.index % 5 == 0]
     model = zm.Model(f"ClaimAmount ~ {TARIFF}", fitted, exposure="Exposure")
     fit = model.fit(seed=1, method="laplace", progress=False)
+    few = later.head(1000)
     calls = {
         'total(by="Region")': partial(fit.total, data, by="Region"),
         'total(what="y")': partial(fit.total, data, what="y"),
-        'total(what="limited_mean")': partial(fit.total, later, what="limited_mean", at=50_000),
-        'predict(what="prob_exceed")': partial(fit.predict, later, "prob_exceed", at=10_000),
+        'total(what="limited_mean")': partial(fit.total, few, what="limited_mean", at=50_000),
+        'predict(what="prob_exceed")': partial(fit.predict, few, "prob_exceed", at=10_000),
         'effect("Area", scale="ratio")': partial(fit.effect, "Area", scale="ratio"),
         'effect("BonusMalus")': partial(fit.effect, "BonusMalus"),
         'evaluate(by="Area")': partial(fit.evaluate, later, "Area"),

@@ -132,8 +132,8 @@ class Family(ABC):
             )
         mu, variance = pt.exp(parameters.location), self.variance(parameters)
         step = _SLOPE_STEP * pt.minimum(pt.sqrt(variance) / mu, 1.0)
-        moved = (replace(parameters, location=parameters.location + k * step) for k in (-1, 0, 1))
-        low, middle, high = (pt.exp(self.log_survival(y, own)) for own in moved)
+        moved = (replace(parameters, location=parameters.location + k * step) for k in (-1, 1))
+        middle, low, high = (pt.exp(self.log_survival(y, own)) for own in (parameters, *moved))
         return mu * middle + variance / mu * (high - low) / (2 * step)
 
     def check_estimates(self, y: np.ndarray, extra: Mapping[str, float]) -> None:  # noqa: B027

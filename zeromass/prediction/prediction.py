@@ -29,7 +29,7 @@ from zeromass.specification.specification import Specification
 
 MOST_VALUES = 250_000_000
 # Tail probabilities to spend on a table, and the fewest draws to which that may thin the posterior.
-_BUDGET, _FEWEST_DRAWS = 20_000_000, 200
+_BUDGET, _FEWEST_DRAWS = 5_000_000, 200
 
 type Source = Predictive | Widened
 
