@@ -177,7 +177,9 @@ def test_labels_from_the_data_stay_text(frame, tmp_path):
     fit = zm.Model("`<b>$y^^$` ~ f + x", data).fit(**QUIET)
     fit.report(tmp_path / "report.html", group="<i>$_$", by="f")
     comparison = zm.compare({hostile[0]: fit, hostile[1]: fit})
-    for figure in (comparison.plot(), fit.effect("f").plot(), fit.plot("group_zeros", "<i>$_$")):
+    answers = fit.effect("f", scale="ratio"), fit.total(by="f"), fit.evaluate(data, "f")
+    figures = (own.plot() for own in (comparison, *answers))
+    for figure in (*figures, fit.plot("group_zeros", "<i>$_$")):
         figure.canvas.draw()
     tags, words = [], []
 
@@ -188,10 +190,12 @@ def test_labels_from_the_data_stay_text(frame, tmp_path):
         def handle_data(self, text):
             words.append(text)
 
-    shown = [item._repr_html_() for item in (fit, fit.model, fit.check(by="f"), comparison)]
+    shown = [
+        item._repr_html_() for item in (fit, fit.model, fit.check(by="f"), comparison, *answers)
+    ]
     Reader().feed((tmp_path / "report.html").read_text(encoding="utf-8") + "".join(shown))
     assert not {"script", "b", "i", "link"} & {tag for tag, _ in tags}
     assert [attributes["src"][:14] for tag, attributes in tags if tag == "img"] == [
         "data:image/png"
-    ] * 5
+    ] * 7
     assert hostile[0] in "".join(words)

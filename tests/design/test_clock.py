@@ -23,6 +23,7 @@ def dates(frequency, start="2020-01-31", **more):
         (dates("D"), "1 day"),
         (dates("D").date, "1 day"),
         (dates("D", tz="Europe/Paris"), "1 day"),
+        (dates("D").strftime("%Y-%m-%d"), "1 day"),
         (dates("W"), "7 days"),
         (dates("ME"), "1 month"),
         (dates("QS"), "3 months"),
@@ -46,6 +47,7 @@ def test_steps_are_counted_in_the_longest_unit_that_divides_the_gaps(times, step
         ([4, 4], "has one value"),
         (pd.to_datetime(["2020-01-01 10:03", "2020-01-02 09:41", "2020-01-03 11:00"]), "dt.floor"),
         (["a", "b"], "holds text"),
+        (["2020-01-01", "2020-02-30"], "is not a date in row 1"),
     ],
 )
 def test_other_times_are_refused(times, message):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from zeromass.design.clock import as_dates
 from zeromass.design.frames import is_missing, kind_of, read_numbers, require_columns
 from zeromass.design.periods import Periods
 from zeromass.design.rows import number_distinct
@@ -19,7 +20,6 @@ _NEAREST = 5
 _GAP = 1.5
 # Factors tell series apart if they leave at least this share of the rows a time of their own.
 UNTIED = 0.9
-_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T].*)?"
 _DEGREES = "lon|long|lng|longitude", "lat|latitude"
 _COORDINATES = _DEGREES, ("easting", "northing")
 
@@ -70,20 +70,10 @@ def in_sequence(
     return periods.of_row, later[kept], earlier[kept]
 
 
-def _as_dates(column: pd.Series) -> pd.Series:
-    """Return periods as dates, and ISO dates that were left as text, as read_csv leaves them."""
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return column.dt.to_timestamp()
-    first = column.dropna().iloc[:100]
-    if len(first) and all(isinstance(v, str) and re.fullmatch(_ISO_DATE, v) for v in first):
-        return pd.to_datetime(column.astype(object), format="ISO8601", errors="coerce", utc=True)
-    return column
-
-
 def _numbers(frame: pd.DataFrame, argument: str, name: str, given: bool) -> np.ndarray:
     """Read a column of times or coordinates. One that the user didn't name may have holes."""
     require_columns(frame, [name], f"{argument}=")
-    column = _as_dates(frame[name])
+    column = as_dates(frame[name])
     missing = is_missing(column)
     problem = f"{argument}= needs a value in every row, but {name!r} is missing or unreadable"
     refuse_rows(frame[name], missing & given, problem, "Fill them in, and fit again.")
@@ -136,7 +126,7 @@ def read_time(
     name = spec.design.roles.state_time if given is None else given
     if name is None:
         heads = ((k, column.dropna().iloc[:100]) for k, column in frame.items())
-        dates = [k for k, head in heads if kind_of(_as_dates(head)) == "dates"]
+        dates = [k for k, head in heads if kind_of(as_dates(head)) == "dates"]
         if len(dates) != 1 or not isinstance(dates[0], str) or not frame.columns.is_unique:
             return None
         name = dates[0]

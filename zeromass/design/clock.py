@@ -1,5 +1,6 @@
 """Times as steps since the first one."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,26 @@ import pandas as pd
 from zeromass.design.frames import kind_of, read_numbers
 from zeromass.errors import DataError, refuse_rows
 
+_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[ T].*)?"
 _SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
+
+
+def as_dates(column: pd.Series) -> pd.Series:
+    """Return periods as dates, and ISO dates that were left as text, as read_csv leaves them."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
+    first = column.dropna().iloc[:100]
+    if len(first) and all(isinstance(v, str) and re.fullmatch(_ISO_DATE, v) for v in first):
+        return pd.to_datetime(column.astype(object), format="ISO8601", errors="coerce", utc=True)
+    return column
 
 
 def _plain(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(column.cat.categories.dtype)
-    return column.dt.to_timestamp() if isinstance(column.dtype, pd.PeriodDtype) else column
+    dates, problem = as_dates(column), f"{column.name!r} is not a date"
+    refuse_rows(column, dates.isna(), problem, "Correct or drop them.")
+    return dates
 
 
 def _months(dates: pd.DatetimeIndex) -> np.ndarray:

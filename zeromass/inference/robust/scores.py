@@ -83,7 +83,8 @@ class RowScores:
         unit = np.diag(steps)
         ahead = np.array([*unit, *(unit[a] + unit[b] for a, b in pairs)])
         values = self.moved(self.draw.spec.rows, np.vstack([0 * steps, ahead, -ahead]))
-        up, down = np.split(values[:, 1:] - values[:, :1], 2, axis=1)
+        with np.errstate(invalid="ignore"):  # A family without zeros gives them minus infinity.
+            up, down = np.split(values[:, 1:] - values[:, :1], 2, axis=1)
         bends, information = -(up + down), np.empty((len(values), size, size))
         information[:, range(size), range(size)] = bends[:, :size]
         for k, (a, b) in enumerate(pairs, size):
