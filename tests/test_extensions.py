@@ -60,8 +60,10 @@ def test_the_check_passes_it_and_fails_a_state_that_never_changes(fit, survey):
 
 
 def test_importance_sampling_agrees_with_a_refit(fit):
-    loo, units = fit.loo("site", max_refits=0), Units.of(fit._spec, "site")
-    site = int(loo.p_loo_i.argmax("site"))  # The one that the fit depends on most.
+    loo, units = fit.loo("site"), Units.of(fit._spec, "site")
+    # Of those that were not refitted, the one that the fit depends on most.
+    assert len(loo.refitted) < 5
+    site = int(loo.p_loo_i.drop_sel(site=loo.refitted).idxmax("site"))
     (refitted,), problem = refit_scores(fit._spec, units, np.array([site]), 1)
     assert not problem
     assert abs(loo.elpd_i[site] - refitted) < 0.2 * loo.p_loo_i[site]

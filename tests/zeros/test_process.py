@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import zeromass as zm
+from tests.extensions import Switching
 from tests.helpers import fit_at, sampler_log_likelihood
 from tests.strategies import SEEDS
 from zeromass.checks.spells import Spells
@@ -95,6 +96,16 @@ def without(data, rows):
 def test_the_sampler_sums_over_every_path(seed):
     got, at = sampler_log_likelihood(model_of(data := visits(seed)))
     assert got == pytest.approx(log_likelihood(data, at), abs=1e-9)
+
+
+def test_a_process_of_ones_own_has_the_same_recursion_in_the_sampler():
+    data, zeros = visits(1), Switching("~ z", group="g", time="t")
+    data["t"] *= 0.7
+    got, at = sampler_log_likelihood(
+        model := zm.Model("y ~ x", data, family="poisson", zeros=zeros)
+    )
+    values = {name: at[name] for name in at if name.endswith("_coef")}
+    assert got == pytest.approx(held_out(fit_at(model, **values), "g").sum(), abs=1e-9)
 
 
 @pytest.mark.parametrize("leave_out", [None, "t", "block", "g"])
