@@ -15,7 +15,7 @@ from zeromass.specification.pymc_model import draw_prior
 
 TERMS = (
     "y ~ C(k, Helmert) * scale(x) + poly(z, 2) + bs(w, df=4) + cr(v, df=3) + ns(u, df=2)"
-    " + s(log(q)) + offset(center(z) / 9) + (1 + center(x) | g) + f * h"
+    " + s(log(q)) + s(t, by=h, period=0.7) + offset(center(z) / 9) + (1 + center(x) | g) + f * h"
 )
 
 
@@ -71,7 +71,7 @@ def test_new_rows_get_exactly_the_same_results_also_after_saving_again(fit, tmp_
     assert "saved without them" in repr(loaded)
     assert loaded.effect("x", new=new).range.notna().all(axis=None)
     assert len(loaded.plot("group_effects").axes) == 2
-    assert len(loaded.plot("smooths").axes) == 1
+    assert len(loaded.plot("smooths").axes) == 3
     with pytest.raises(zm.DataError, match="No fitted row has the combination"):
         loaded.predict(new.assign(f="c", h="n"))
 

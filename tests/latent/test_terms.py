@@ -24,6 +24,18 @@ def test_a_smooth_has_no_line_in_it_and_continues_straight(frame):
     assert_allclose(penalty / penalty[0, 0], np.eye(len(penalty)), atol=1e-4)
 
 
+@pytest.mark.parametrize("knots", [3, 10, 13])
+def test_a_cyclic_smooth_repeats_and_penalises_its_curvature(frame, knots):
+    spec = zm.Model(f"y ~ s(x, period=2.5, k={knots})", frame)._spec
+    part, basis = spec.design.parts["mean"], spec.rows.parts["mean"].latent["s(x)"]
+    assert part.labels == ["Intercept"]
+    assert_allclose([*basis.mean(axis=0), basis.var(axis=0).sum() - 1], 0, atol=1e-9)
+    assert_allclose(part.latent[0].encode(frame.assign(x=frame["x"] - 7.5)), basis, atol=1e-9)
+    bends = part.latent[0].curves(np.arange(20_000) / 20_000, 2)
+    penalty = bends.T @ bends
+    assert_allclose(penalty / penalty[0, 0], np.eye(knots - 1), atol=1e-4)
+
+
 def test_the_effects_are_drawn_as_they_are_sampled(frame):
     zeros = zm.Inflated("~ (1 | i | g)")
     model = zm.Model("y ~ (1 + t | i | g) + (0 + x || g)", frame, family="gamma", zeros=zeros)

@@ -33,6 +33,21 @@ def test_a_smooth_is_drawn_as_it_is_predicted(frame, variable, inverse):
         fit.plot("group_effects")
 
 
+@pytest.mark.parametrize("term", ["s(t, by=f)", "s(t, by=C(f, Sum))", "s(t, by=f, period=3)"])
+def test_each_level_has_a_curve_of_its_own(frame, term):
+    model, rng = zm.Model(f"y ~ {term}", frame), np.random.default_rng(0)
+    part = model._spec.design.parts["mean"]
+    sizes = {"mean_coef": len(part.labels), part.latent[0].variable("effect"): part.latent[0].size}
+    fit = fit_at(model, p=1.5, **{name: rng.normal(size=n) for name, n in sizes.items()})
+    curves = []
+    for axes, level in zip(fit.plot("smooths").axes, "abc", strict=True):
+        x, y = axes.lines[0].get_data()
+        predicted = np.log(fit.predict({"t": x, "f": [level] * len(x)})["mean"])
+        assert_allclose(y, predicted - predicted.mean(), atol=1e-9)
+        curves.append(y - np.polyval(np.polyfit(x, y, 1), x))
+    assert np.linalg.matrix_rank(curves, 1e-6) == 3
+
+
 def test_group_effects_are_drawn_in_order_with_their_intervals(state_fit):
     (axes,) = state_fit.plot("group_effects").axes
     draws = state_fit.idata["robust_posterior" if state_fit.robust else "posterior"]

@@ -66,8 +66,9 @@ class RightSide:
     @property
     def linear(self) -> str:
         """The fixed terms, with those that the latent terms bring."""
-        lines = [code for call in self.calls for code in call.kind.fixed_terms(call)]
-        return " + ".join([self.fixed, *(x if _is_one_token(x) else f"I({x})" for x in lines)])
+        terms = (term for call in self.calls for term in call.kind.fixed_terms(call))
+        typed = (":".join(x if _is_one_token(x) else f"I({x})" for x in term) for term in terms)
+        return " + ".join([self.fixed, *typed])
 
     def without_offsets(self) -> RightSide:
         """Return the same terms with no offset."""

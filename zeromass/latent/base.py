@@ -1,7 +1,7 @@
 """What a latent term must say about itself."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,20 @@ type Normals = Callable[[np.ndarray, int], np.ndarray]
 
 A number gets the same ones throughout a prediction, in whichever block of rows it comes.
 """
+
+
+class Profile(NamedTuple):
+    """A curve's variable, a grid over its range, and the basis there.
+
+    The curve of one ``level`` of a factor ``by`` comes with that level's contrasts.
+    """
+
+    variable: Vector
+    grid: np.ndarray
+    basis: np.ndarray
+    by: Vector | None = None
+    level: Any = None
+    contrasts: np.ndarray = np.ones(1)
 
 
 class LatentTerm:
@@ -67,8 +81,8 @@ class LatentTerm:
         return list(call.arguments) == [0]
 
     @classmethod
-    def fixed_terms(cls, call: Call) -> list[str]:
-        """Return the expressions that it adds to the formula, each with an ordinary coefficient."""
+    def fixed_terms(cls, call: Call) -> list[tuple[str, ...]]:
+        """Return the ordinary terms that it adds to the formula, each as the factors it crosses."""
         return []
 
     @property
@@ -104,9 +118,9 @@ class LatentTerm:
         """Draw what ``basis`` leaves out where rows have new levels, by part and (draw, row)."""
         return {}
 
-    def profile(self) -> tuple[Vector, np.ndarray, np.ndarray] | None:
-        """If it is a curve, return its variable, a grid over its range, and the basis there."""
-        return None
+    def profiles(self) -> list[Profile]:
+        """Return its curves, if it has any."""
+        return []
 
     def report(self, variables: Variables, sds: Mapping, effects: Mapping) -> None:
         """Add its posterior variables, from each component's tensors."""

@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from zeromass.design.evaluation import Vector
 from zeromass.design.expressions import Expression
 from zeromass.design.rows import Rows, blocks
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import keep_means, with_spread
 from zeromass.inference.summary import summarise
 from zeromass.latent import LatentTerm
+from zeromass.latent.base import Profile
 from zeromass.latent.components import Component
 from zeromass.prediction.prediction import Prediction, Source
 from zeromass.prediction.selection import Selection
@@ -44,29 +46,41 @@ def group_effects(reported: _Reported, prob: float) -> dict[str, pd.DataFrame]:
     }
 
 
-def _smooth(reported: _Reported, term: LatentTerm, prob: float) -> pd.DataFrame | None:
-    if (profile := term.profile()) is None:
-        return None
-    (variable, x, basis), part = profile, reported[0].spec.design.parts[term.part]
-    linear, line = np.zeros((len(x), len(part.labels))), variable.expression
-    forms = line.meaning, Expression.parse(f"I({variable.code})").meaning
+def _forms(vector: Vector | None) -> tuple[str, ...]:
+    """Return the meanings that a latent term's argument may have among the fixed terms."""
+    codes = () if vector is None else (vector.code, f"I({vector.code})")
+    return tuple(Expression.parse(code).meaning for code in codes)
+
+
+def _smooth(reported: _Reported, term: LatentTerm, profile: Profile, prob: float) -> pd.DataFrame:
+    part, x = reported[0].spec.design.parts[term.part], profile.grid
+    linear, line = np.zeros((len(x), len(part.labels))), _forms(profile.variable)
     for factors, span in part.fixed.spans.items():
-        if len(factors) == 1 and factors[0].meaning in forms:
+        others = [own.meaning for own in factors if own.meaning not in line]
+        if len(factors) == 1 and not others:
             linear[:, span] = x[:, None]
-    centred = (both := np.hstack([linear, basis])) - both.mean(axis=0)
+        elif len(factors) == 2 and len(others) == 1 and others[0] in _forms(profile.by):
+            linear[:, span] = np.outer(x, profile.contrasts)
+    centred = (both := np.hstack([linear, profile.basis])) - both.mean(axis=0)
 
     def curve(draws: Draws) -> np.ndarray:
         effects = term.components[0].draws(draws.values, "effect")
         return np.hstack([draws.values[f"{term.part}_coef"], effects]) @ centred.T
 
-    return _table(reported, curve, pd.Index(x, name=line.label.replace("`", "")), prob)
+    name = profile.variable.expression.label.replace("`", "")
+    return _table(reported, curve, pd.Index(x, name=name), prob)
 
 
 def smooths(reported: _Reported, prob: float) -> dict[str, pd.DataFrame]:
     """Summarise each smooth along its variable, with its straight line, about its average."""
     terms = (term for part in reported[0].spec.design.parts.values() for term in part.latent)
-    tables = {f"{term.part}: {term.name}": _smooth(reported, term, prob) for term in terms}
-    return {name: table for name, table in tables.items() if table is not None}
+    return {
+        f"{term.part}: {term.name}" + f", {own.level}" * bool(own.by): _smooth(
+            reported, term, own, prob
+        )
+        for term in terms
+        for own in term.profiles()
+    }
 
 
 def _explained(draws: Draws, selection: Selection, seed: int, label: str | None) -> np.ndarray:
