@@ -65,7 +65,7 @@ def test_splitting(formula, expected):
                 "x, k=1000",
                 "x, k=t",
                 "x, k=5.5",
-                "x, by=f",
+                "x, at=f",
                 "x, k=4, k=5",
             )
         ),
