@@ -258,8 +258,7 @@ class Fit[M: _Specified]:
         Total
             A DataFrame with a row for each level, and ``.plot()``.
         """
-        asked: dict[str, Any] = {"by": by, "what": what, "times": times, "at": at}
-        request = Summation.check(*self._reported, new, as_seed(seed), **asked)
+        request = Summation.check(*self._reported, new, by, what, times, at, as_seed(seed))
         return request.table(prob, self.robust, progress)
 
     def total_draws(
@@ -274,8 +273,7 @@ class Fit[M: _Specified]:
         progress: bool = True,
     ) -> xr.DataArray:
         """Return what ``total`` summarises, by chain, draw and level."""
-        asked: dict[str, Any] = {"by": by, "what": what, "times": times, "at": at}
-        request = Summation.check(*self._reported, new, as_seed(seed), **asked)
+        request = Summation.check(*self._reported, new, by, what, times, at, as_seed(seed))
         return self._labelled(partial(request.array, progress=progress))
 
     def prob_all_zero(

@@ -15,7 +15,7 @@ from scipy.stats import norm
 
 from zeromass.comparison.evaluation import Evaluation
 from zeromass.comparison.scores import KFold, LeaveOneOut, Observations, standard_error
-from zeromass.errors import ModelError, in_words
+from zeromass.errors import ModelError, figure_text, in_words
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -167,10 +167,7 @@ def _missed_total(table: pd.DataFrame, total: pd.Series) -> list[str]:
     best, misses = table.index[0], table["total_ratio"] - 1
     if not abs(misses[best]) >= _MISSED_TOTAL:
         return []
-    expected, observed = (
-        f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-        for value in total[["expected", "observed"]]
-    )
+    expected, observed = map(figure_text, total[["expected", "observed"]])
     side, nearest = "above" if misses[best] > 0 else "below", misses.abs().idxmin()
     chance = ", which chance could explain" * bool(
         total["lower"] <= total["observed"] <= total["upper"]

@@ -1,9 +1,7 @@
 """The log probability of rows that the fit has not seen, each given the fitted rows alone."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,14 +13,14 @@ from zeromass.comparison.tempering import MOST_ERROR, Tempering
 from zeromass.comparison.transport import Transport
 from zeromass.comparison.units import Units
 from zeromass.design.matrices import matrix_root
-from zeromass.design.rows import Rows, blocks, joined, whole_groups
+from zeromass.design.rows import Rows, joined
 from zeromass.errors import FitWarning, listing, refuse_rows
 from zeromass.inference.laplace import log_evidence
 from zeromass.inference.posterior import Draws
 from zeromass.inference.summary import PACKAGE
 from zeromass.parallel import in_threads, shown
 from zeromass.prediction.population import covariance_of
-from zeromass.prediction.predictive import Predictive
+from zeromass.prediction.predictive import Predictive, row_blocks
 from zeromass.prediction.quantities import split
 from zeromass.specification.specification import Specification
 
@@ -41,14 +39,6 @@ def _unseen(spec: Specification, rows: Rows) -> np.ndarray:
     for name, term in spec.group_effects.items():
         found |= rows.codes[name] >= term.size if name in rows.codes else True
     return found
-
-
-def _blocks(draws: Draws, rows: Rows) -> Iterable[Any]:
-    """Cut rows into blocks, in order. A state that changes needs a group's times together."""
-    process = draws.spec.likelihood.process
-    if process and process.time and process.group in rows.codes and len(rows):
-        return whole_groups(rows.codes[process.group], _BLOCK_VALUES // len(draws))
-    return blocks(len(rows), len(draws), _BLOCK_VALUES)
 
 
 def _of_block(source: Predictive, rows: Rows) -> np.ndarray:
@@ -109,7 +99,9 @@ def log_scores(draws: Draws, rows: Rows, labels: pd.Index, seed: int, progress: 
     some = draws.thin(max(_FEWEST_DRAWS, _BUDGET // cost)).sized_for(cost)
     stream, order = Predictive(some, seed).streams(rows), np.argsort(-rows.y, kind="stable")
     kinds = order[~unseen[order]], order[unseen[order]]
-    cuts = [own[block] for own in kinds for block in _blocks(some, rows.take(own))]
+    cuts = [
+        own[block] for own in kinds for block in row_blocks(some, rows.take(own), _BLOCK_VALUES)
+    ]
     found = in_threads(lambda block: _of_block(stream(0), rows.take(block)), cuts, label)
     scores, errors = np.empty((2, len(rows)))
     for block, own in zip(cuts, found, strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from zeromass.design.rows import BLOCK_VALUES, Rows, blocks, whole_groups
+from zeromass.design.rows import BLOCK_VALUES, Rows
 from zeromass.errors import ModelError, check_probability, in_words
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import Robust, noted, with_spread
@@ -21,7 +21,7 @@ from zeromass.inference.summary import (
     summarise_draws,
 )
 from zeromass.parallel import in_threads
-from zeromass.prediction.predictive import Predictive
+from zeromass.prediction.predictive import Predictive, row_blocks
 from zeromass.prediction.quantities import QUANTITIES
 from zeromass.prediction.selection import Selection
 from zeromass.prediction.widened import Widened
@@ -103,12 +103,8 @@ class Prediction:
         def predict(block: np.ndarray) -> tuple[np.ndarray, T]:
             return block, compute(stream(block[0]), rows.take(block))
 
-        process, every = self.draws.spec.likelihood.process, np.arange(len(rows))
         size = BLOCK_VALUES // (10 if self.what == "quantile" else 1)  # Its search holds far more.
-        cuts = [every[block] for block in blocks(len(every), len(self.draws), size)]
-        if process and process.time and process.group in rows.codes:
-            cuts = whole_groups(rows.codes[process.group], size // len(self.draws))
-        return in_threads(predict, cuts, label)
+        return in_threads(predict, row_blocks(self.draws, rows, size), label)
 
     def values(self, source: Source, rows: Rows) -> np.ndarray:
         """Return the quantity by (draw, row)."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from zeromass.design.rows import Rows
+from zeromass.design.rows import Rows, blocks, whole_groups
 from zeromass.inference.posterior import Draws
 from zeromass.prediction.quantities import Setting, value_of
 from zeromass.prediction.states import States
@@ -21,6 +21,14 @@ def as_new_groups(draws: Draws, rows: Rows) -> Rows:
     """Return the rows with every group in them taken for a new one."""
     groupings = draws.spec.design.groupings
     return replace(rows, codes={k: codes + len(groupings[k]) for k, codes in rows.codes.items()})
+
+
+def row_blocks(draws: Draws, rows: Rows, values: int) -> list[np.ndarray]:
+    """Cut rows, in order, into blocks of about so many values that ``Predictive`` can take."""
+    process, every = draws.spec.likelihood.process, np.arange(len(rows))
+    if process and process.time and process.group in rows.codes and len(rows):
+        return whole_groups(rows.codes[process.group], values // len(draws))
+    return [every[block] for block in blocks(len(rows), len(draws), values)]
 
 
 @dataclass

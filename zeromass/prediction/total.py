@@ -99,10 +99,18 @@ class Summation:
 
     @classmethod
     def check(
-        cls, draws: Draws, wide: Draws | None, new: Any, seed: int, **asked: Any
+        cls,
+        draws: Draws,
+        wide: Draws | None,
+        new: Any,
+        by: Any,
+        what: str,
+        times: Any,
+        at: Any,
+        seed: int,
     ) -> Summation:
         """Read the rows and ``what``, ``at``, ``by`` and ``times``, or refuse them."""
-        what, spec = asked["what"], draws.spec
+        spec = draws.spec
         if isinstance(what, str) and what in QUANTITIES.keys() - _ADDING:
             raise ModelError(
                 f"Rows' values of {what!r} don't add up. For a total's own spread and quantiles, "
@@ -112,12 +120,12 @@ class Summation:
         selection = Selection.counted(spec, new)
         if new is not None:
             _refuse_dropped(selection)
-        selection = selection.asking("prob_occupied" if what in _OF_GROUPS else what, asked["at"])
-        index, codes = selection.levels(asked["by"])
+        selection = selection.asking("prob_occupied" if what in _OF_GROUPS else what, at)
+        index, codes = selection.levels(by)
         check_size(len(draws), len(index), "Use fewer levels in by=.")
-        sizes = selection.numbers("times", 1 if asked["times"] is None else asked["times"])
-        level, times = np.zeros(len(selection.frame), np.intp), np.zeros(len(selection.frame))
-        level[selection.rows.position], times[selection.rows.position] = codes, sizes
+        sizes = selection.numbers("times", 1 if times is None else times)
+        level, factors = np.zeros(len(selection.frame), np.intp), np.zeros(len(selection.frame))
+        level[selection.rows.position], factors[selection.rows.position] = codes, sizes
         if what in _OF_GROUPS and (process := spec.likelihood.process):
             rows = selection.rows
             if new is None and process.time:
@@ -130,7 +138,7 @@ class Summation:
                 rows = replace(rows.take(first), repeats=np.ones(len(first)))
             selection = replace(selection, rows=rows)
         selection = selection.written_out() if what in ("y", "occupied") else selection
-        return cls(Prediction(draws, wide, selection, what, seed), index, level, times)
+        return cls(Prediction(draws, wide, selection, what, seed), index, level, factors)
 
     def _sums(self, prediction: Prediction, progress: bool) -> np.ndarray:
         """Return totals by (set, draw, level): of the estimates' draws, and any widened ones."""
