@@ -61,6 +61,9 @@ class Model:
         Values below this number, or this column, were recorded as 0.
     resolution : float or str, optional
         Values were rounded to the nearest multiple of this.
+    neighbors : dict, optional
+        For the column in each ``car(area)``, its pairs of adjoining areas: a table with two
+        columns, or anything with ``to_adjlist()``. An island is paired with itself.
     priors : dict, optional
         From a variable's name or one label, such as ``"mean_coef[x]"``, to a ``zm.priors``
         object, in the data's own units.
@@ -90,6 +93,7 @@ class Model:
         repeats: str | None = None,
         detection_limit: float | str | None = None,
         resolution: float | str | None = None,
+        neighbors: Mapping[str, Any] | None = None,
         priors: Mapping[str, Prior] | None = None,
         missing: str = "raise",
     ) -> None:
@@ -103,6 +107,7 @@ class Model:
             repeats=repeats,
             detection_limit=detection_limit,
             resolution=resolution,
+            neighbors=neighbors,
             priors=priors,
             missing=missing,
         )

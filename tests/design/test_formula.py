@@ -72,7 +72,7 @@ def test_splitting(formula, expected):
         ("y ~ x t", "between `x` and `t`"),
         ("y ~ x + 2", "number can't be a term"),
         ("y ~ I(x > 0 and t > 1)", "Write &, . and ~"),
-        ("y ~ s(x) + s( x , k=5)", "two smooths of one thing"),
+        ("y ~ s(x) + s( x , k=5)", "two terms for one thing"),
         ("y ~ maximum(x, 0, t)", "takes 2 arguments"),
         ("y ~ log(t, 10)", "takes 1 argument"),
         ("y ~ log(x, where=x > 0)", "takes 1 argument"),

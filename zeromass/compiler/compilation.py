@@ -30,7 +30,7 @@ from zeromass.compiler.fingerprint import fingerprint
 from zeromass.distributions.evaluation import building
 from zeromass.distributions.kernel.compiler import SOURCE_HASH, c_function
 from zeromass.distributions.kernel.pointers import pointer
-from zeromass.distributions.ops import KernelOp
+from zeromass.distributions.ops import Address, KernelOp
 
 # Takes the addresses of the position, the gradient and the table; returns the log posterior.
 SIGNATURE = types.float64(types.int64, types.int64, types.int64)
@@ -101,11 +101,13 @@ def compile_log_posterior(
 
 
 def _shared_as_inputs(logp: TensorVariable) -> tuple[TensorVariable, dict[Any, np.ndarray]]:
-    """Make inputs of the graph's shared variables."""
-    shared = [root for root in graph_inputs([logp]) if isinstance(root, SharedVariable)]
-    inputs = {variable: variable.type() for variable in shared}
-    arrays = {inputs[variable]: variable.get_value(borrow=True) for variable in shared}
-    return graph_replace(logp, inputs), arrays
+    """Make inputs of the graph's shared variables and addresses."""
+    shared = (root for root in graph_inputs([logp]) if isinstance(root, SharedVariable))
+    values = {variable: variable.get_value(borrow=True) for variable in shared}
+    for node in (node for node in toposort([logp]) if isinstance(node.op, Address)):
+        values[node.out] = np.array(node.op.owner.address)
+    inputs = {variable: variable.type() for variable in values}
+    return graph_replace(logp, inputs), {inputs[key]: array for key, array in values.items()}
 
 
 def _fingerprint(inputs: Sequence[Variable], logp: Variable, source: str) -> str | None:

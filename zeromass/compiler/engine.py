@@ -193,6 +193,13 @@ def _evaluate(address: int, given: Any, size: int, out: Any) -> int:
 _ENGINE = Entry(_evaluate, n_arrays=1)
 
 
+def evaluate(address: int, parameters: np.ndarray) -> np.ndarray:
+    """Return a ``Program``'s sum and then its gradient, from the address of its table."""
+    out = np.empty(parameters.size + 1)
+    _ENGINE(address, [parameters], out)
+    return out
+
+
 class LogLikelihood(KernelOp):
     """A ``Program``'s sum, from the parameters and the address of its table."""
 
@@ -206,8 +213,7 @@ class LogLikelihood(KernelOp):
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
         """Evaluate it from Python."""
-        out = np.empty(inputs[0].size + 1)
-        _ENGINE(int(inputs[1]), [inputs[0]], out)
+        out = evaluate(int(inputs[1]), inputs[0])
         output_storage[0][0], output_storage[1][0] = np.array(out[0]), out
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:

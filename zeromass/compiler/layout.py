@@ -33,7 +33,7 @@ class Layout:
         self.one = at + len(graph.constants)
         if graph.latent is not None:
             pieces.append(graph.latent.values)
-            self.starts |= {key: self.one + span.start for key, span in graph.latent.spans.items()}
+            self.starts |= {k: self.one + graph.latent.effects(k).start for k in graph.latent.spans}
             self.one += graph.latent.size
         self.starts[None] = self.one
         self.vector: TensorVariable = pt.concatenate(pieces)

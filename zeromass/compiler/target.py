@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -14,10 +14,11 @@ from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from zeromass.compiler.compilation import LogPosterior, compile_log_posterior
-from zeromass.compiler.engine import LogLikelihood, Program
+from zeromass.compiler.engine import LogLikelihood, Program, evaluate
 from zeromass.compiler.layout import Layout
 from zeromass.compiler.reduction import build_terms
 from zeromass.distributions.evaluation import building, numpy_function
+from zeromass.latent.sequential.conditionals import Conditionals
 from zeromass.specification.parameters import ParameterGraph
 from zeromass.specification.specification import Specification
 
@@ -26,9 +27,30 @@ def _as_shared(value: Any) -> TensorVariable:
     return pytensor.shared(np.asarray(value, order="C"), borrow=True)
 
 
+class Sequence(NamedTuple):
+    """A sequential term's conditionals, and where its normals and its values' slots lie."""
+
+    conditionals: Conditionals
+    normals: slice
+    slots: slice
+
+
+class State(NamedTuple):
+    """The engine's parameters at a position, and each sequential term's parameters and sd."""
+
+    vector: np.ndarray
+    along_axes: list[np.ndarray]
+
+
 @dataclass(frozen=True)
 class Target:
-    """A model's log posterior, with a start and a rough scale for each coordinate."""
+    """A model's log posterior, with a start and a rough scale for each coordinate.
+
+    Attributes
+    ----------
+    is_centred
+        Whether its sequential terms may be centred. Otherwise its positions are ``to_pymc``'s.
+    """
 
     log_posterior: LogPosterior
     start: np.ndarray
@@ -36,6 +58,8 @@ class Target:
     layout: Layout
     _model: pm.Model
     _graph: ParameterGraph
+    _program: Program
+    is_centred: bool = True
 
     @classmethod
     @building
@@ -48,6 +72,8 @@ class Target:
             address = _as_shared(program.table.ctypes.data)
             power = _as_shared(np.float64(spec.power))
             pm.Potential("likelihood", power * LogLikelihood()(layout.vector, address))
+            if graph.latent is not None and graph.latent.conditionals:
+                pm.Potential("recentring", graph.latent.recentring)
         starts, steps = [], []
         for variable in model.free_RVs:
             start, step = graph.starts[variable]
@@ -59,9 +85,9 @@ class Target:
         shapes = [array.shape for array in arrays]
         announce = partial(say, "Compiling this kind of model. That happens once on a machine.")
         compiled = compile_log_posterior(model.logp(), model.value_vars, shapes, announce)
-        compiled.owned.append(program)
+        compiled.owned.extend([program, graph])
         start = np.concatenate([array.ravel() for array in arrays])
-        return cls(compiled, start, np.concatenate(steps), layout, model, graph)
+        return cls(compiled, start, np.concatenate(steps), layout, model, graph, program)
 
     @cached_property
     def _sizes(self) -> dict[TensorVariable, int]:
@@ -89,16 +115,52 @@ class Target:
         at, rows = self._firsts[latent.z], []
         for component, span in latent.spans.items():
             variable, index, power = latent.free_sds[component]
+            power *= component not in latent.conditionals  # Their sweeps follow the sd already.
             rows.append((at + span.start, at + span.stop, self._firsts[variable] + index, power))
         return np.array(rows, np.float64)
 
     @property
     def independent_normals(self) -> Iterator[np.ndarray]:
-        """Sets of the standard normals that share no row: a grouping's levels, or else just one."""
-        for component, span in self._graph.latent.spans.items() if self._graph.latent else []:
+        """Sets of the normals that share no row: a grouping's levels, or else just one.
+
+        Those of sequential terms are left out.
+        """
+        latent = self._graph.latent
+        for component, span in latent.spans.items() if latent else []:
+            if latent and component in latent.conditionals:
+                continue
             numbers = np.array(span)
             is_grouping = component.term in self._graph.spec.group_effects
             yield from [numbers] if is_grouping else numbers[:, None]
+
+    @cached_property
+    def sequences(self) -> list[Sequence]:
+        """Those of the fields, series and areal terms."""
+        if (latent := self._graph.latent) is None:
+            return []
+        at, found = self._firsts[latent.z], []
+        for own, conditionals in latent.conditionals.items():
+            span, slot = latent.spans[own], self.layout.starts[own] - latent.terms[own].hidden
+            normals = slice(at + span.start, at + span.stop)
+            found.append(Sequence(conditionals, normals, slice(slot, slot + len(span))))
+        return found
+
+    @cached_property
+    @building
+    def _state(self) -> Callable[..., list[np.ndarray]]:
+        latent = self._graph.latent
+        assert latent is not None
+        outputs = [self.layout.vector, *latent.along_axes.values()]
+        return numpy_function(self._model.value_vars, self._model.replace_rvs_by_values(outputs))
+
+    def state(self, position: np.ndarray) -> State:
+        """Return what a position means to the sequential terms, of which there must be some."""
+        vector, *rest = self._state(*self.split(position))
+        return State(vector, rest)
+
+    def likelihood_slopes(self, vector: np.ndarray) -> np.ndarray:
+        """Return those of the log-likelihood in the engine's parameters."""
+        return self.layout.spec.power * evaluate(self._program.table.ctypes.data, vector)[1:]
 
     def split(self, positions: Any) -> list[Any]:
         """Cut the last axis into the free variables."""

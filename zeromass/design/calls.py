@@ -26,12 +26,15 @@ class Call:
         The expressions of the data, by position or by keyword.
     settings
         The values of the other keywords, with their defaults filled in.
+    neighbors
+        The model's argument of that name, while the term is being learnt.
     """
 
     kind: Any
     arguments: dict[int | str, str]
     settings: dict[str, Any]
     legacy: bool = field(default=False, kw_only=True)
+    neighbors: Any = field(default=None, kw_only=True, compare=False)
 
     @classmethod
     def parse(cls, function: str, text: str) -> Call:
@@ -53,6 +56,11 @@ class Call:
         call = cls(kind, arguments, kind.settings | settings)
         if not kind.accepts(call):
             raise refusal
+        if kind.reads_columns and not all(isinstance(e.tree, ast.Name) for e in call.expressions):
+            raise FormulaError(
+                f"{function}({text}) takes the names of columns, and no computations. Put the "
+                f"result in a column. {kind.usage}"
+            )
         return call
 
     @property
@@ -74,6 +82,15 @@ class Call:
     def __str__(self) -> str:
         changed = (f", {k}={v!r}" for k, v in self.settings.items() if v != self.kind.settings[k])
         return f"{self.name[:-1]}{''.join(changed)})"
+
+    def column(self, key: int | str) -> str:
+        """Return the column that an argument names."""
+        return self.arguments[key].strip("`")
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that the term reads as they are."""
+        return [self.column(key) for key in self.arguments] if self.kind.reads_columns else []
 
     def vector(self, frame: pd.DataFrame, key: int | str = 0) -> tuple[Vector, np.ndarray]:
         """Return a numeric argument, frozen on the training rows, and its values there."""

@@ -60,7 +60,7 @@ class Clock(NamedTuple):
     first, step
         The earliest time and the length of a step, in that unit.
     day
-        Under months, the day of each.
+        Under months, the day of each. Under seconds, 0 for dates and None for durations.
     """
 
     unit: str | None
@@ -79,6 +79,7 @@ class Clock(NamedTuple):
             daily = (dates - dates.normalize()).nunique() == 1
             day = _day_of_month(dates) if daily else None
             unit = "month" if day else "day" if daily else "second"
+            day = day if daily else 0
         elif kind == "durations":
             unit = "second"
         values = cls(unit, day=day)._read(column)
@@ -112,6 +113,23 @@ class Clock(NamedTuple):
             problem = f"{column.name!r} is not a whole number of steps of {self} from the fitted"
             refuse_rows(column, ~(steps % 1 == 0), f"{problem} times", "Move or drop them.")
         return steps
+
+    def times(self, steps: np.ndarray) -> pd.Index:
+        """Return the times of some steps, as dates if they were dates."""
+        counts = self.first + self.step * steps
+        if self.unit == "month":
+            months = pd.PeriodIndex.from_ordinals((counts - 12 * 1970 - 1).astype(int), freq="M")
+            days = months.days_in_month if self.day == -1 else np.full(len(steps), self.day)
+            return months.to_timestamp() + pd.to_timedelta(days - 1, "D")
+        if self.unit == "day" or (self.unit == "second" and self.day is not None):
+            return pd.to_datetime(counts, unit="D" if self.unit == "day" else "s")
+        if self.unit == "second":
+            return pd.to_timedelta(counts, "s")
+        return pd.Index(counts if self.first % 1 else counts.astype(np.int64))
+
+    def labels(self, steps: np.ndarray) -> pd.Index:
+        """Return the same as numbers or text."""
+        return self.times(steps) if self.unit == "number" else self.times(steps).astype(str)
 
     def __str__(self) -> str:
         count, unit = self.step, self.unit

@@ -69,6 +69,11 @@ class Roles:
         return [source for source in self.recording.values() if isinstance(source, str)]
 
     @property
+    def plain_columns(self) -> list[str]:
+        """The columns that latent terms read as they are."""
+        return [name for formula in self.formulas.values() for name in formula.plain_columns]
+
+    @property
     def response_name(self) -> str:
         """The response as it is shown."""
         return self.response.strip("`")
@@ -142,6 +147,7 @@ class Design:
         sources = _response_columns(roles, available)
         others = [roles.exposure, roles.repeats, *roles.observed.values()]
         others += [*sum(groups.values(), ()), roles.state_time, *roles.recording_columns]
+        others += roles.plain_columns
         used = list(dict.fromkeys([*sources, *predictors.columns, *filter(None, others)]))
         complete = complete_rows(frame, used, roles.drop_missing, frame.shape[1] > 1)
         frame = frame.iloc[complete][used]
@@ -159,13 +165,13 @@ class Design:
         clean = _read(columns := saved.columns if saved else tuple(learnt), frame)
         known = saved.parts if saved else {}
         parts = {
-            name: Part.learn(name, terms, clean, repeats, roles.legacy, known.get(name))
+            name: Part.learn(name, terms, clean, frame, repeats, roles.legacy, known.get(name))
             for name, terms in roles.formulas.items()
         }
         found = {name: Grouping.learn(names, frame) for name, names in groups.items()}
         clock = Clock.learn(frame[time], roles.whole_steps) if (time := roles.state_time) else None
         needed = {*predictors.columns, *sum(groups.values(), ()), *roles.recording_columns}
-        needed |= {*filter(None, [roles.exposure, roles.state_time])}
+        needed |= {*filter(None, [roles.exposure, roles.state_time]), *roles.plain_columns}
         # Any one value shows a column's kind, unless it holds objects.
         kinds = {
             k: Kind.of(v if v.dtype == object else v[:1]) for k, v in frame.items() if k in needed
@@ -198,6 +204,7 @@ class Design:
         present = {k: g for k, g in self.groupings.items() if g.is_in(frame)}
         needed = [*(column.name for column in self.columns), *filter(None, [self.roles.state_time])]
         needed += [name for grouping in present.values() for name in grouping.columns]
+        needed += self.roles.plain_columns
         if self.roles.exposure is not None:
             role = "A prediction is a total over an exposure (1 gives a rate), so it"
             require_columns(frame, [self.roles.exposure], role)
@@ -210,7 +217,7 @@ class Design:
             return Rows(position[exposed], np.ones(0)), position
         clean = _read(self.columns, frame)
         try:
-            parts = {name: part.encode(clean) for name, part in self.parts.items()}
+            parts = {name: part.encode(clean, frame) for name, part in self.parts.items()}
         except EmptyCellError as error:
             found = [e.in_empty_cells(clean) for p in self.parts.values() for e in p.encodings]
             error.rows = np.zeros(count, bool)
@@ -240,6 +247,7 @@ class Design:
         remedy = "Use a summary for each group, such as its mean, or move it to another formula."
         for formula in (self.roles.formulas[part] for part in self.roles.state_parts):
             coarser = [name for term in formula.groups for name in term.columns if name in frame]
+            coarser += formula.plain_columns
             for name in (*formula.uses(set(frame.columns), self.roles.legacy).columns, *coarser):
                 problem = f"A state belongs to a whole group, but its covariate {name!r} varies"
                 varies = ~lies_within(period, pd.factorize(frame[name])[0])

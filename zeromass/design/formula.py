@@ -70,6 +70,11 @@ class RightSide:
         typed = (":".join(x if _is_one_token(x) else f"I({x})" for x in term) for term in terms)
         return " + ".join([self.fixed, *typed])
 
+    @property
+    def plain_columns(self) -> list[str]:
+        """Those that latent terms read as they are, which ``uses`` leaves out."""
+        return [name for call in self.calls for name in call.columns]
+
     def without_offsets(self) -> RightSide:
         """Return the same terms with no offset."""
         return replace(self, offsets=())
@@ -85,7 +90,7 @@ class RightSide:
             offsets.setdefault(Expression.parse(offset).meaning, offset)
         for call in self.calls:
             if (first := calls.setdefault(call.meaning, call)).settings != call.settings:
-                raise FormulaError(f"{first} and {call} are two smooths of one thing. Keep one.")
+                raise FormulaError(f"{first} and {call} are two terms for one thing. Keep one.")
         for term in self.groups:
             key = "".join(term.terms.split()), frozenset(term.columns), term.correlated, term.tie
             groups.setdefault(key, term)
@@ -95,7 +100,7 @@ class RightSide:
         """Check every expression, and return the columns that they read."""
         terms = [*parse_terms(self.linear, legacy)]
         terms += [(Expression.parse(offset, legacy),) for offset in self.offsets]
-        terms += [call.expressions for call in self.calls]
+        terms += [call.expressions for call in self.calls if not call.columns]
         for group in self.groups:
             terms += (own := parse_terms(group.terms, legacy))
             group.check_width(0 if legacy else len(own))

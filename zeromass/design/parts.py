@@ -42,11 +42,15 @@ class Part:
         name: str,
         formula: RightSide,
         frame: pd.DataFrame,
+        raw: pd.DataFrame,
         weights: np.ndarray,
         legacy: int,
         saved: Part | None = None,
     ) -> tuple[Part, PartRows]:
-        """Return the part and its training rows. A ``saved`` one lacks only its scaling."""
+        """Return the part and its training rows. A ``saved`` one lacks only its scaling.
+
+        The frame has the predictors as formulas read them, and ``raw`` the columns as they came.
+        """
 
         def encoded(number: int, text: str) -> tuple[Encoding, Matrix]:
             if saved is None:
@@ -65,16 +69,20 @@ class Part:
         scaling = Scaling.learn(fixed, matrix, frame, weights)
         learnt = (Offset.learn(offset, frame, bool(legacy)) for offset in formula.offsets)
         offsets = saved.offsets if saved else tuple(learnt)
-        calls = zip_longest(formula.calls, saved.latent if saved else ())
-        latent = tuple(term or call.kind(call, name, frame, weights) for call, term in calls)
-        part = cls(fixed, scaling, offsets, tuple(varying), latent)
+        latent: list[Any] = []
+        for call, term in zip_longest(formula.calls, saved.latent if saved else ()):
+            if term is None:
+                term = call.kind(call, name, raw if call.columns else frame, weights)
+                term.share_with(latent)
+            latent.append(term)
+        part = cls(fixed, scaling, offsets, tuple(varying), tuple(latent))
         for group, labels in part.varying_labels.items():
             if twice := [label for label, count in Counter(labels).items() if count > 1]:
                 raise FormulaError(
                     f"In '{formula}', {twice[0]} varies by {group} twice. A group term has an "
                     f"intercept unless it starts with 0, as in (0 + x | {group})."
                 )
-        return part, part.encode(frame, matrix)
+        return part, part.encode(frame, raw, matrix)
 
     @property
     def labels(self) -> list[str]:
@@ -100,12 +108,14 @@ class Part:
         """Those of its fixed columns and of its group terms."""
         return [self.fixed, *(varying.encoding for varying in self.varying)]
 
-    def encode(self, frame: pd.DataFrame, matrix: Matrix | None = None) -> PartRows:
+    def encode(
+        self, frame: pd.DataFrame, raw: pd.DataFrame, matrix: Matrix | None = None
+    ) -> PartRows:
         """Return the columns for some rows. ``matrix`` is the fixed ones, if already known."""
         offsets = [offset.vector.encode(frame) for offset in self.offsets]
         fixed, varying = self.fixed.encode(frame) if matrix is None else matrix, {}
         for group in self.varying_labels:
             own = [v.encoding.encode(frame) for v in self.varying if v.term.group == group]
             varying[group] = np.hstack(own)
-        latent = {term.name: term.encode(frame) for term in self.latent}
+        latent = {t.name: t.encode(raw if t.reads_columns else frame) for t in self.latent}
         return PartRows(fixed, np.sum(offsets, axis=0) if offsets else None, varying, latent)

@@ -73,6 +73,11 @@ class Rows(_ByRow):
         """The response."""
         return self.data["y"]
 
+    def with_latent(self, part: str, term: str, columns: np.ndarray) -> Rows:
+        """Return the rows with other columns for one latent term."""
+        own = replace(self.parts[part], latent={**self.parts[part].latent, term: columns})
+        return replace(self, parts={**self.parts, part: own})
+
     def columns(self, name: str) -> Iterator[np.ndarray]:
         """Yield vectors that determine one of the likelihood's inputs."""
         if name not in self.parts:

@@ -36,6 +36,30 @@ class KernelOp(Op):
     """An Op that calls one of the kernel's entries, which it has as ``entry``."""
 
 
+class Address(Op):
+    """The ``address`` of an object, which it keeps alive. It is no constant, as it may be pickled."""
+
+    __props__ = ("owner",)
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def make_node(self) -> Apply:
+        return Apply(self, [], [pt.lscalar()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
+        output_storage[0][0] = np.array(self.owner.address)
+
+    def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
+        return False
+
+
+@register_funcify_and_cache_key(Address)
+def _address_to_numba(op: Address, **kwargs: Any) -> tuple[Any, None]:
+    address = op.owner.address
+    return numba_njit(lambda: np.array(address)), None
+
+
 class TweedieRows(KernelOp):
     """One of ``ROW_FUNCTIONS``. Each parameter is a scalar or has the shape of the value."""
 

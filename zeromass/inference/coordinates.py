@@ -26,12 +26,14 @@ from zeromass.distributions.kernel.compiler import (
     internal,
     stamped,
 )
-from zeromass.distributions.kernel.elementary import accumulate, dot, log
+from zeromass.distributions.kernel.elementary import accumulate, dot, exp, log
 from zeromass.distributions.kernel.pointers import address_of, call_for_value, floats, record
 
 # nutpie takes a positive status as a divergence, from which it recovers.
 _OK, _NOT_FINITE = 0, 4
-_MAP = record("code data n_global n_dense n_components centre axes components information shifts")
+_MAP = record(
+    "code data n_global n_dense n_components centre axes components information shifts stretches"
+)
 
 
 @internal
@@ -83,6 +85,13 @@ def _forward(table: Any, point: Floats, work: Floats) -> float:
         for i in range(means.size):
             means[i] += step * moves[i]
     jacobian = 0.0
+    if table["stretches"]:
+        stretches, noise = floats(table["stretches"] + 8 * n_global, means.size), shift[n_global:]
+        level, factors = dot(floats(table["stretches"], n_global), shift), work[4]
+        for i in range(means.size):
+            factors[i] = exp(level * stretches[i])
+            noise[i] *= factors[i]
+            jacobian = accumulate(jacobian, level * stretches[i])
     for number in range(table["n_components"]):
         first, last, owner, power, origin = _component(table, number)
         change, stretch, _ = _softplus_sd(shift[owner], origin)
@@ -90,7 +99,9 @@ def _forward(table: Any, point: Floats, work: Floats) -> float:
         jacobian += math.log(stretch)
         information = floats(table["information"] + 8 * (first - n_global), last - first)
         normals, noise, mean = position[first:], shift[first:], work[2, first:]
-        for i in range(last - first):
+        for i in range((last - first) * (power == 0)):
+            normals[i] = mean[i] + noise[i]
+        for i in range((last - first) * (power != 0)):
             normals[i], variance = _conditional_normal(mean[i], noise[i], information[i], scale)
             jacobian = accumulate(jacobian, 0.5 * log(variance))
     return jacobian
@@ -107,7 +118,9 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
         scale = math.exp(power * change)
         information = floats(table["information"] + 8 * (first - n_global), last - first)
         noise, mean, slope, by_scale = shift[first:], work[2, first:], slopes[first:], 0.0
-        for i in range(last - first):
+        for i in range((last - first) * (power == 0)):
+            mean[i] = slope[i]
+        for i in range((last - first) * (power != 0)):
             variance = 1.0 / (1.0 + information[i] * scale * scale)
             by_mean = slope[i] * scale * (1.0 + information[i]) * variance
             slope[i] *= math.sqrt(variance)
@@ -117,6 +130,14 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
             mean[i] = by_mean
         slopes[owner] = (slopes[owner] + power * by_scale) * stretch + bend
     by_means = work[2, n_global:]
+    if table["stretches"]:
+        stretches, by_level = floats(table["stretches"] + 8 * n_global, by_means.size), 0.0
+        noise, slope, factors = shift[n_global:], slopes[n_global:], work[4]
+        for i in range(by_means.size):
+            by_level = accumulate(by_level, stretches[i] * (slope[i] * noise[i] + 1.0))
+            slope[i] *= factors[i]
+        for k in range(n_global):
+            slopes[k] += by_level * floats(table["stretches"], n_global)[k]
     for k in range(n_global):
         slopes[k] += dot(by_means, floats(table["shifts"] + 8 * by_means.size * k, by_means.size))
     for i in range(size):
@@ -127,7 +148,7 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
 
 def _evaluate(dimension: Any, point: Any, gradient: Any, value: Any, address: Any) -> int:
     table, size = numba.carray(address, 1, _MAP)[0], np.int64(dimension)
-    work, slopes = np.empty((4, size)), numba.carray(gradient, size)
+    work, slopes = np.empty((5, size)), numba.carray(gradient, size)
     value[0] = _forward(table, numba.carray(point, size), work)
     addresses = address_of(work), address_of(work[3]), table["data"]
     value[0] += call_for_value(table["code"], addresses)
@@ -137,7 +158,7 @@ def _evaluate(dimension: Any, point: Any, gradient: Any, value: Any, address: An
 
 @cached
 def _positions(tables: np.ndarray, points: Floats) -> None:
-    work = np.empty((3, points.shape[1]))
+    work = np.empty((5, points.shape[1]))
     for point in points:
         _forward(tables[0], point, work)
         for i in range(point.size):
@@ -168,6 +189,8 @@ class Coordinates:
         The likelihood's curvature in each normal at the centre.
     shifts
         How each normal's conditional mean moves with each global.
+    stretches
+        If given, a direction of the globals, and then how each normal's log sd moves along it.
     """
 
     log_posterior: LogPosterior
@@ -176,6 +199,7 @@ class Coordinates:
     components: np.ndarray
     information: np.ndarray
     shifts: np.ndarray
+    stretches: np.ndarray | None = None
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -184,13 +208,23 @@ class Coordinates:
         assert all(array.flags.c_contiguous and array.dtype == np.float64 for array in arrays)
         code = self.log_posterior.function.address, self.log_posterior.table.ctypes.data
         sizes = len(self.shifts), len(self.axes), len(self.components)
-        return np.array([(*code, *sizes, *(array.ctypes.data for array in arrays))], _MAP)
+        stretches = 0 if self.stretches is None else self.stretches.ctypes.data
+        return np.array([(*code, *sizes, *(own.ctypes.data for own in arrays), stretches)], _MAP)
 
     def positions(self, points: np.ndarray) -> np.ndarray:
         """Return the model's positions, in the place of the points if those are contiguous."""
         flat = np.require(points, np.float64, ("C", "W")).reshape(-1, len(self.centre))
         _positions(self.table, flat)
         return flat.reshape(points.shape)
+
+    def points(self, positions: np.ndarray) -> np.ndarray:
+        """Return the points of some positions, if only globals share the axes and sds are logs."""
+        n_global, points = len(self.axes), np.zeros(positions.shape)
+        points[:, :n_global] = np.linalg.solve(self.axes.T, (positions - self.centre).T[:n_global]).T
+        low = self.positions(points.copy())[:, n_global:]
+        high = self.positions(points + (np.arange(len(self.centre)) >= n_global))[:, n_global:]
+        points[:, n_global:] = (positions[:, n_global:] - low) / (high - low)
+        return points
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log posterior and its gradient, or minus infinity where they fail."""

@@ -38,10 +38,14 @@ def _whiten(coordinates: Coordinates, threads: int | None) -> Coordinates:
     size, dense = len(coordinates.centre), len(coordinates.axes)
     along = partial(_curvature_along, coordinates, np.zeros(size))
     rows = np.array([row[:dense] for row in in_threads(along, np.eye(dense, size), None, threads)])
-    curvatures, directions = np.linalg.eigh((rows + rows.T) / 2)
+    return replace(coordinates, axes=whitening(rows) @ coordinates.axes)
+
+
+def whitening(hessian: np.ndarray) -> np.ndarray:
+    """Return the axes along which a negative Hessian is 1."""
+    curvatures, directions = np.linalg.eigh((hessian + hessian.T) / 2)
     # Away from the mode a curvature may be flat or negative; no axis grows much in one round.
-    axes = (directions / np.sqrt(np.maximum(np.abs(curvatures), 0.1))) @ directions.T
-    return replace(coordinates, axes=axes @ coordinates.axes)
+    return (directions / np.sqrt(np.maximum(np.abs(curvatures), 0.1))) @ directions.T
 
 
 def _climb(
@@ -64,10 +68,10 @@ def _climb(
     return replace(coordinates, centre=coordinates.positions(best.x)), -best.fun
 
 
-def _normal_precisions(coordinates: Coordinates, target: Target) -> np.ndarray:
+def normal_precisions(coordinates: Coordinates, target: Target) -> np.ndarray:
     """Return the curvature in each normal, at the centre."""
     n_global, size = len(coordinates.shifts), len(coordinates.centre)
-    curvatures = np.empty(size)
+    curvatures = np.ones(size)
     for probe in target.independent_normals:  # Those of separate groups can be probed at once.
         own = n_global + probe
         move = np.bincount(own, minlength=size)
@@ -86,7 +90,7 @@ def _condition_normals(coordinates: Coordinates, target: Target) -> Coordinates:
         move[:n_global], move[n_global:] = globals_move, normals_move
         return _curvature_along(target.log_posterior, coordinates.centre, move)[n_global:]
 
-    precision = _normal_precisions(coordinates, target)
+    precision = normal_precisions(coordinates, target)
 
     def times_hessian(vector: np.ndarray) -> np.ndarray:
         length = max(np.abs(vector).max(), 1e-300)
@@ -117,7 +121,7 @@ def explore(
     """Climb cheaply, with another mode's curvature. Return None if that leads nowhere new."""
     coordinates, gain = replace(like, centre=start, components=_on_log_sds(target)), np.inf
     for remaining in reversed(range(_QUICK_ROUNDS)):
-        coordinates = replace(coordinates, information=_normal_precisions(coordinates, target) - 1)
+        coordinates = replace(coordinates, information=normal_precisions(coordinates, target) - 1)
         if gain < 0.5 or not remaining:
             break
         if not np.isfinite(coordinates(np.zeros(len(start)))[0]):
@@ -125,6 +129,20 @@ def explore(
         coordinates, gain = _climb(coordinates, is_known)
         if is_known(coordinates.centre):
             return None
+    return coordinates
+
+
+def at_start(target: Target, centre: np.ndarray, dense: int) -> Coordinates:
+    """Return coordinates that know nothing of the posterior, with so many on their axes."""
+    size, components = len(centre), _on_log_sds(target)
+    n_global, axes = int(components[0, 0]) if len(components) else size, np.diag(target.steps[:dense])
+    unmoved = np.zeros(size - n_global), np.zeros((n_global, size - n_global))
+    coordinates = Coordinates(target.log_posterior, centre, axes, components, *unmoved)
+    if not np.isfinite(coordinates(np.zeros(size))[0]):
+        raise ModelError(
+            "The data have no probability at the model's starting values. Check the offsets, which "
+            "are on the log scale, and any priors that you set."
+        )
     return coordinates
 
 
@@ -136,28 +154,24 @@ def fit_coordinates(
     threads = threads if len(target.layout.spec.rows) >= _THREADED_ROWS else 1
     n_global = int(components[0, 0]) if len(components) else size
     dense = int(max([n_global, *(last for last in components[:, 1] if last <= _MOST_DENSE)]))
-    centre, axes = target.start if start is None else start, np.diag(target.steps[:dense])
-    unmoved = np.zeros(size - n_global), np.zeros((n_global, size - n_global))
-    coordinates = Coordinates(target.log_posterior, centre, axes, _on_log_sds(target), *unmoved)
-    if not np.isfinite(coordinates(np.zeros(size))[0]):
-        raise ModelError(
-            "The data have no probability at the model's starting values. Check the offsets, which "
-            "are on the log scale, and any priors that you set."
-        )
+    coordinates = at_start(target, target.start if start is None else start, dense)
     coordinates = _whiten(_condition_normals(coordinates, target), threads)
     for _ in range(_ROUNDS):
         coordinates, gain = _climb(coordinates)
         coordinates = _whiten(_condition_normals(coordinates, target), threads)
         if gain < 0.05:
             break
-    return _soften_sds(coordinates)
+    return soften_sds(coordinates)
 
 
-def _soften_sds(coordinates: Coordinates) -> Coordinates:
+X = {"soft": False}
+
+
+def soften_sds(coordinates: Coordinates) -> Coordinates:
     """Make each sd's coordinate linear, down to half its posterior's width from 0."""
     components = coordinates.components.copy()
     widths = np.linalg.norm(coordinates.axes, axis=0)[components[:, 2].astype(int)]
     height = 2 / widths
     origins = height + np.log(-np.expm1(-height))
-    components[:, 4] = np.where(components[:, 3] == 1, origins, _PLAIN_LOG)
+    components[:, 4] = np.where((components[:, 3] == 1) | (X["soft"] & (components[:, 3] == 0)), origins, _PLAIN_LOG)
     return replace(coordinates, components=components)

@@ -36,6 +36,11 @@ def _plain(value: Any) -> Any:
             return _plain(value.item())
         case None | bool() | int() | float() | str():
             return value
+        case Clock():
+            return {"clock": _plain(list(value))}
+        case Grouping():
+            sets = sorted(value.beside), sorted(value.numeric)
+            return {"grouping": [value.columns, _levels(value.keys), _plain(value.labels), *sets]}
         case list() | tuple():
             return [_plain(item) for item in value]
         case np.ndarray() if value.dtype.kind in "biuf":
@@ -66,6 +71,10 @@ _MAKERS: dict[str, Any] = {
     "bspline": interpolate.BSpline,
     "piecewise": interpolate.PPoly,
     "factor": lambda label, levels, spans, own: Labels(label, levels, None, spans, codings=own),
+    "clock": Clock,
+    "grouping": lambda columns, keys, labels, *sets: Grouping(
+        tuple(columns), pd.MultiIndex.from_arrays(keys), labels, *map(frozenset, sets)
+    ),
     "vector": lambda code, legacy, learnt: Vector(code, Evaluator(legacy, learnt)),
 }
 
@@ -179,10 +188,7 @@ def describe_design(design: Design, alone: bool) -> _State:
         [c.name, c.numeric, c.levels and _plain([c.levels.categories, c.levels.ordered])]
         for c in design.columns
     ]
-    groupings = {
-        name: [g.columns, _levels(g.keys), _plain(g.labels), sorted(g.beside), sorted(g.numeric)]
-        for name, g in design.groupings.items()
-    }
+    groupings = {name: _plain(own)["grouping"] for name, own in design.groupings.items()}
     formulas = design.roles.formulas
     return {
         "columns": columns,
@@ -201,15 +207,7 @@ def rebuild_design(state: Mapping[str, Any], roles: Roles) -> Design:
         Column(name, levels and pd.CategoricalDtype(*_value(levels)), numeric)
         for name, numeric, levels in state["columns"]
     )
-    groupings = {
-        name: Grouping(
-            tuple(own),
-            pd.MultiIndex.from_arrays(_value(keys)),
-            _value(labels),
-            *map(frozenset, sets),
-        )
-        for name, (own, keys, labels, *sets) in state["groupings"].items()
-    }
+    groupings = {name: _value({"grouping": own}) for name, own in state["groupings"].items()}
     parts = {
         name: _rebuild_part(name, formula, state["parts"][name], bool(roles.legacy))
         for name, formula in roles.formulas.items()

@@ -92,7 +92,7 @@ def _learnt_values(spec: Specification) -> Iterator[np.ndarray]:
                     v := evaluator(expression, frame), Numbers
                 ):
                     yield v.values.ravel()
-        for term in part.latent:
+        for term in (own for own in part.latent if not own.reads_columns):
             with suppress(ZeromassError):
                 yield term.encode(frame).ravel()
 

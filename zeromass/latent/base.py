@@ -1,6 +1,6 @@
 """What a latent term must say about itself."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -52,16 +52,23 @@ class LatentTerm:
     ----------
     function, settings, usage
         Its name in formulas, its keywords with their defaults, and how to write it, in words.
+    reads_columns
+        Whether its arguments are columns that it reads as they are, so that they may hold dates or
+        new labels. Otherwise they are expressions of the predictors.
     name, size
         Its name in results, and the number of effects in each of its components.
-    blocks
-        Its variance components, with those that are correlated together.
+    sd_scale
+        The typical size of its share of a predictor, at an sd of 1.
+    hidden
+        The number of further values that come before its effects, and that no row reads.
     """
 
     function: ClassVar[str]
     settings: ClassVar[dict[str, Any]] = {}
     usage: ClassVar[str] = "It takes one variable."
+    reads_columns: ClassVar[bool] = False
     size: int
+    sd_scale, hidden = 1.0, 0
 
     def __init_subclass__(cls) -> None:
         if "function" not in vars(cls):
@@ -73,7 +80,14 @@ class LatentTerm:
 
     def __init__(self, call: Call, part: str, frame: pd.DataFrame, weights: np.ndarray) -> None:
         self.name, self.part = call.name, part
-        self.blocks = [Block.single(Component(part, call.name))]
+
+    def share_with(self, earlier: Sequence[LatentTerm]) -> None:
+        """Take up any parameters that it has in common with its part's earlier terms."""
+
+    @property
+    def blocks(self) -> list[Block]:
+        """Its variance components, with those that are correlated together."""
+        return [Block.single(Component(self.part, self.name), self.sd_scale)]
 
     @classmethod
     def accepts(cls, call: Call) -> bool:
@@ -122,9 +136,13 @@ class LatentTerm:
         """Return its curves, if it has any."""
         return []
 
-    def report(self, variables: Variables, sds: Mapping, effects: Mapping) -> None:
-        """Add its posterior variables, from each component's tensors."""
+    def report(
+        self, variables: Variables, sds: Mapping, effects: Mapping, parameters: Mapping[str, Any]
+    ) -> None:
+        """Add its posterior variables, from each component's tensors and the parameters."""
         (own,) = self.components
         variables.report(own.variable("sd"), sds[own])
         labels = {own.variable("basis"): range(self.size)}
         variables.report(own.variable("effect"), effects[own], **labels)
+        for slot in self.parameter_priors():
+            variables.report(slot.name, parameters[slot.name])

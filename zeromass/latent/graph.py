@@ -13,8 +13,12 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from zeromass.design.matrices import block_diag
+from zeromass.distributions.ops import Address
 from zeromass.latent.base import LatentTerm
 from zeromass.latent.components import Component
+from zeromass.latent.sequential.conditionals import Conditionals
+from zeromass.latent.sequential.ops import Sweep
+from zeromass.latent.sequential.term import Sequential
 from zeromass.priors.distributions import HalfGeneralizedNormal, HalfNormal, Prior, create_together
 from zeromass.priors.resolution import PriorSlot
 from zeromass.priors.variables import Variables
@@ -39,6 +43,10 @@ class LatentGraph:
     terms, spans, free_sds
         For each component, its term, its place in those vectors, and the ``variable[index] **
         power`` to which its sd is in proportion.
+    conditionals, along_axes
+        Those of each sequential term, and its parameters as they take them, and then its sd.
+    recentring
+        What the log density of z gains once those conditionals are centred.
     """
 
     def __init__(
@@ -47,19 +55,29 @@ class LatentGraph:
         self._priors, self._variables, self._data = priors, variables, variables.data
         self._blocks = [block for term in terms for block in term.blocks]
         self.terms = {component: term for term in terms for component in term.components}
-        ends = np.cumsum([0, *(term.size for term in self.terms.values())]).tolist()
+        ends = np.cumsum([0, *(term.hidden + term.size for term in self.terms.values())]).tolist()
         self.spans = {own: range(ends[k], ends[k + 1]) for k, own in enumerate(self.terms)}
         self.size = ends[-1]
         self.free_sds: dict[Component, tuple[TensorVariable, int, float]] = {}
         loadings = self._loadings(self._standard_sds())
+        widths = np.array([len(block.components) for block in self._blocks])
+        entries = np.cumsum(widths**2) - widths**2
+        lone = {b.components[0]: k for b, k in zip(self._blocks, entries, strict=True)}
         own = [priors[slot.name] for term in terms for slot in term.parameter_priors()]
-        parameters = {slot.name: variables.scalar(slot) for slot in own}
+        parameters = {slot.name: variables.scalar(slot, slot.start) for slot in own}
         self.z = z = pm.Normal("standard_effects", self._data(np.zeros(self.size)), 1)
         variables.starts[z] = np.zeros(self.size), 1.0
+        self.conditionals: dict[Component, Conditionals] = {}
+        self.along_axes: dict[Component, TensorVariable] = {}
+        self.recentring: TensorVariable | float = 0.0
         for component, span in self.spans.items():
-            independent = self.z[span.start : span.stop]
+            first, last = (self._data(np.int64(end)) for end in (span.start, span.stop))
+            independent = self.z[first:last]
             correlated = self.terms[component].correlate(independent, parameters)
-            z = z if correlated is independent else z[span.start : span.stop].set(correlated)
+            if isinstance(term := self.terms[component], Sequential):
+                sd = loadings[self._data(lone[component])]
+                correlated = self._sweep(term, independent, sd, parameters)
+            z = z if correlated is independent else z[first:last].set(correlated)
 
         # effect[component, level] = sum over others of loading[component, other] * z[other, level]
         pairs = [pair for block in self._blocks for pair in product(block.components, repeat=2)]
@@ -71,6 +89,19 @@ class LatentGraph:
             products = loadings[self._data(entry)] * z[self._data(source)]
             self.values = pt.zeros_like(z)[self._data(target)].inc(products)
         self._report(terms, loadings, parameters)
+
+    def _sweep(self, term: Sequential, z: Any, sd: Any, parameters: Mapping) -> TensorVariable:
+        (own,), named = term.components, [parameters[k] for k in term.parameters.values()]
+        self.conditionals[own] = term.conditionals()
+        self.along_axes[own] = pt.stack([*(named or [1.0]), sd])
+        found = Sweep()(Address(self.conditionals[own])(), self.along_axes[own], z)
+        self.recentring += found[-1]
+        return found[: z.shape[0]]
+
+    def effects(self, component: Component) -> slice:
+        """Return where in ``values`` the effects are that rows read."""
+        span = self.spans[component]
+        return slice(span.start + self.terms[component].hidden, span.stop)
 
     def _standard_sds(self) -> TensorVariable:
         """Return each component's sd, for its standardised column."""
@@ -137,8 +168,6 @@ class LatentGraph:
                 correlations.setdefault(block.correlation_name, {})[label] = value
         effects = {key: self.values[span.start : span.stop] for key, span in self.spans.items()}
         for term in terms:
-            term.report(self._variables, sds, effects)
-        for name, value in parameters.items():
-            self._variables.report(name, value)
+            term.report(self._variables, sds, effects, parameters)
         for name, pairs in correlations.items():
             self._variables.report(name, pt.stack([*pairs.values()]), **{f"{name}_pair": pairs})

@@ -22,7 +22,7 @@ class GroupEffects(LatentTerm):
     """
 
     def __init__(self, design: Design, group: str) -> None:
-        self.name, self.labels, self.blocks = group, design.groupings[group].labels, []
+        self.name, self.labels, self._blocks = group, design.groupings[group].labels, list[Block]()
         self.size = len(self.labels)
         joint: dict[tuple[str, object], list[tuple[list[Component], Varying]]] = {}
         for name, part in design.parts.items():
@@ -33,12 +33,16 @@ class GroupEffects(LatentTerm):
                     key = term.tie or name, None if term.tie else term
                     joint.setdefault(key, []).append((own, varying))
                 else:
-                    self.blocks += map(Block.single, own, varying.scaling.max_abs, strict=True)
+                    self._blocks += map(Block.single, own, varying.scaling.max_abs, strict=True)
         for (owner, _), terms in joint.items():
             components = tuple(component for own, _ in terms for component in own)
             to_standard = block_diag(*(varying.scaling.to_standard for _, varying in terms))
             max_abs = np.concatenate([varying.scaling.max_abs for _, varying in terms])
-            self.blocks.append(Block(components, to_standard, max_abs, owner))
+            self._blocks.append(Block(components, to_standard, max_abs, owner))
+
+    @property
+    def blocks(self) -> list[Block]:
+        return self._blocks
 
     def column(self, rows: Rows, component: Component) -> np.ndarray:
         """Return what a component's effect multiplies in each row."""
@@ -81,7 +85,9 @@ class GroupEffects(LatentTerm):
         """Return what standard normals by (normal, draw, row) add to each part."""
         return {part: (own * z).sum(axis=0) for part, own in self.loadings(values, rows).items()}
 
-    def report(self, variables: Variables, sds: Mapping, effects: Mapping) -> None:
+    def report(
+        self, variables: Variables, sds: Mapping, effects: Mapping, parameters: Mapping
+    ) -> None:
         level = variable_name(self.name)
         level += "_" * (level in variables.reported)  # A grouping may be called p or shape.
         for part in dict.fromkeys(component.part for component in self.components):

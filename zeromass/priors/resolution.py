@@ -28,6 +28,8 @@ class PriorSlot:
         Whether the user set the prior.
     alternative
         The same parameter on another scale, which the user may set a prior on instead.
+    start
+        A plausible value, if the middle of its range is none.
     """
 
     variable: str
@@ -37,6 +39,7 @@ class PriorSlot:
     bounds: Bounds = REAL
     given: bool = False
     alternative: PriorSlot | None = None
+    start: float | None = None
 
     @property
     def name(self) -> str:

@@ -62,11 +62,13 @@ def specify(
     *,
     priors: Mapping[str, Any] | None,
     saved: Design | None = None,
+    neighbors: Any = None,
     **given: Any,
 ) -> Specification:
     """Check those arguments against the data too. A ``saved`` design says how to code the rows."""
     likelihood, roles, arguments = read_arguments(formula, **given)
-    design, rows = Design.learn(roles, frame, saved)
+    design, rows = Design.learn(_with_neighbors(roles, neighbors), frame, saved)
+    design = replace(design, roles=roles)
     check_data(likelihood, design, rows, frame.index[rows.position])
     if given["family"] is None:
         check_amounts(roles.response_name, rows)
@@ -76,6 +78,21 @@ def specify(
     for _ in range(2):  # The user's priors decide how a block's defaults are scaled.
         spec = replace(spec, priors=resolve(default_priors(spec), priors))
     return spec if roles.legacy or spec.zeros_inform_mean else narrow_uninformed(spec)
+
+
+def _with_neighbors(roles: Roles, neighbors: Any) -> Roles:
+    """Return roles whose latent terms can read that argument, if one has a use for it."""
+    if neighbors is None:
+        return roles
+    if not isinstance(neighbors, Mapping):
+        raise ModelError('neighbors= takes a dict from a column to pairs, as in {"area": pairs}.')
+    for name in neighbors.keys() - roles.plain_columns:
+        raise ModelError(f"neighbors= has {name!r}, but no formula has car({name}). Add it to one.")
+    formulas = {
+        name: replace(terms, calls=tuple(replace(c, neighbors=neighbors) for c in terms.calls))
+        for name, terms in roles.formulas.items()
+    }
+    return replace(roles, formulas=formulas)
 
 
 def _mechanisms(zeros: Any) -> tuple[Mechanism, ...]:

@@ -54,13 +54,13 @@ class ParameterGraph(Variables):
         for name in spec.likelihood.estimated:
             self.report(name, self.constants[name])
         # The sampler gives the first, and so the smallest, a dense map.
-        terms = sorted(spec.latent, key=lambda term: term.size)
+        terms = sorted(spec.latent, key=lambda term: (term in spec.sequential, term.size))
         self.latent = LatentGraph(terms, spec.priors, self) if terms else None
 
     def vector(self, key: Coefficients) -> TensorVariable:
         """Return a vector that the working ``summands`` multiply."""
         if isinstance(key, Component) and self.latent:
-            return self.latent.values[self.latent.spans[key].start : self.latent.spans[key].stop]
+            return self.latent.values[self.latent.effects(key)]
         return self.working[self.first_coefficient[key] :] if isinstance(key, str) else pt.ones(1)
 
     def _dispersion_unit(self) -> tuple[Any, float]:

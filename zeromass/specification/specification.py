@@ -13,7 +13,7 @@ from zeromass.design.groups import group_rows
 from zeromass.design.rows import Rows, RowsNotSaved
 from zeromass.errors import ModelError
 from zeromass.families import Parameter
-from zeromass.latent import GroupEffects, LatentTerm
+from zeromass.latent import GroupEffects, LatentTerm, Sequential
 from zeromass.priors.resolution import PriorSlot
 from zeromass.specification.uninformed import Uninformed
 from zeromass.zeros.likelihood import Likelihood
@@ -101,6 +101,11 @@ class Specification:
         """All the latent terms."""
         called = (term for part in self.design.parts.values() for term in part.latent)
         return [*called, *self.group_effects.values()]
+
+    @property
+    def sequential(self) -> list[Sequential]:
+        """The fields, series and areal effects."""
+        return [term for term in self.latent if isinstance(term, Sequential)]
 
     def is_constant(self, name: str) -> bool:
         """Say whether a part is one number. The mean spans the rows, so that every result does."""

@@ -24,15 +24,20 @@ def _evaluate(name: str, inputs: Sequence[Array]) -> Sequence[Array]:
     function = ROW_FUNCTIONS[name]
     if name.startswith("logpdf"):
         return tuple(log_density(*inputs)[: function.n_outputs])
-    shapes = (jax.ShapeDtypeStruct((*inputs[0].shape, 2), jnp.uint32),) * function.n_outputs
+    return on_host(function, inputs, [inputs[0].shape] * function.n_outputs)
+
+
+def on_host(function: Any, inputs: Sequence[Array], shapes: Sequence[Any]) -> Sequence[Array]:
+    """Return the results, of these shapes, of a NumPy function that takes any leading axes."""
 
     # A double crosses as two words: the callback's thread may have JAX in single precision.
-    def on_host(*words: Any) -> tuple[Any, ...]:
+    def call(*words: Any) -> tuple[Any, ...]:
         doubles = (np.ascontiguousarray(pair).view(np.float64)[..., 0] for pair in words)
-        return tuple(function(*doubles)[..., None].view(np.uint32))
+        return tuple(result[..., None].view(np.uint32) for result in function(*doubles))
 
+    kinds = tuple(jax.ShapeDtypeStruct((*shape, 2), jnp.uint32) for shape in shapes)
     words = (bitcast_convert_type(item, jnp.uint32) for item in inputs)
-    results = jax.pure_callback(on_host, shapes, *words, vmap_method="broadcast_all")
+    results = jax.pure_callback(call, kinds, *words, vmap_method="broadcast_all")
     return tuple(bitcast_convert_type(pair, jnp.float64) for pair in results)
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from zeromass.design.matrices import as_dense, block_diag
 from zeromass.design.rows import Rows
 from zeromass.inference.posterior import Draws
-from zeromass.latent import LatentTerm
+from zeromass.latent import LatentTerm, Sequential
 from zeromass.latent.components import Component
 from zeromass.priors.distributions import REAL, WIDTH
 from zeromass.priors.resolution import PriorSlot
@@ -24,6 +24,10 @@ class Piece:
     to_raw: np.ndarray
     prior_sds: np.ndarray
     term: LatentTerm | None = None
+
+
+def _has_independent_effects(term: LatentTerm) -> bool:
+    return type(term).correlate is LatentTerm.correlate and not isinstance(term, Sequential)
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Coefficients:
             if part.labels:
                 to_raw = part.scaling.working_to_raw @ part.scaling.standard_to_working
                 pieces.append(Piece(f"{name}_coef", name, to_raw, np.full(len(to_raw), WIDTH)))
-            for term in (own for own in part.latent if type(own).correlate is LatentTerm.correlate):
+            for term in filter(_has_independent_effects, part.latent):
                 sds = np.full(term.size, np.sqrt(np.mean(values[term.variable("sd")] ** 2)))
                 pieces.append(Piece(term.variable("effect"), name, np.eye(term.size), sds, term))
         return pieces

@@ -1,0 +1,1 @@
+"""What fields, series and areal effects share: each value is normal given a few earlier ones."""
