@@ -17,6 +17,7 @@ from zeromass.compiler.compilation import LogPosterior, compile_log_posterior
 from zeromass.compiler.engine import LogLikelihood, Program, evaluate
 from zeromass.compiler.layout import Layout
 from zeromass.compiler.reduction import build_terms
+from zeromass.design.rows import blocks
 from zeromass.distributions.evaluation import building, numpy_function
 from zeromass.latent.sequential.conditionals import Conditionals
 from zeromass.specification.parameters import ParameterGraph
@@ -184,6 +185,11 @@ class Target:
 
     def report(self, positions: np.ndarray) -> tuple[xr.Dataset, np.ndarray]:
         """Return the posterior variables and the log prior, from positions by (chain, draw)."""
-        results = self._reporter(*self.split(positions.reshape(-1, positions.shape[-1])))
+        flat, results = positions.reshape(-1, positions.shape[-1]), list[np.ndarray]()
+        for block in blocks(*flat.shape):  # All at once, its intermediate arrays would be many.
+            found = self._reporter(*self.split(flat[block]))
+            results = results or [np.empty((len(flat), *own.shape[1:])) for own in found]
+            for result, own in zip(results, found, strict=True):
+                result[block] = own
         *variables, log_prior = (r.reshape(*positions.shape[:2], *r.shape[1:]) for r in results)
         return self._graph.dataset(variables), log_prior

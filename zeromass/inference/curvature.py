@@ -164,14 +164,11 @@ def fit_coordinates(
     return soften_sds(coordinates)
 
 
-X = {"soft": False}
-
-
 def soften_sds(coordinates: Coordinates) -> Coordinates:
     """Make each sd's coordinate linear, down to half its posterior's width from 0."""
     components = coordinates.components.copy()
     widths = np.linalg.norm(coordinates.axes, axis=0)[components[:, 2].astype(int)]
     height = 2 / widths
     origins = height + np.log(-np.expm1(-height))
-    components[:, 4] = np.where((components[:, 3] == 1) | (X["soft"] & (components[:, 3] == 0)), origins, _PLAIN_LOG)
+    components[:, 4] = np.where(components[:, 3] == 1, origins, _PLAIN_LOG)
     return replace(coordinates, components=components)

@@ -154,6 +154,8 @@ def log_evidence(spec: Specification, seed: int) -> float | None:
 
     It lacks a constant that depends only on the number of parameters.
     """
+    if spec.sequential:  # Such a posterior is never near enough to a normal.
+        return None
     with one_blas_thread():
         modes = find_modes(Target.build(spec))
         for count, least in _EVIDENCE_DRAWS:

@@ -9,6 +9,7 @@ from scipy.special import expit, ndtr
 from zeromass.compiler.target import Target
 from zeromass.inference.coordinates import Coordinates
 from zeromass.inference.curvature import explore, fit_coordinates
+from zeromass.inference.pilot import tune_coordinates
 from zeromass.inference.starts import other_starts
 
 # Points within this many standard deviations of a mode belong to it.
@@ -62,9 +63,16 @@ class Mode:
         return bool(gap @ self._precision @ gap < _SAME_MODE**2)
 
 
+def first_coordinates(target: Target, threads: int | None) -> Coordinates:
+    """Return those that the default start leads to."""
+    return (tune_coordinates if target.sequences else fit_coordinates)(target, threads)
+
+
 def find_modes(target: Target, threads: int | None = None) -> list[Mode]:
     """Return the mode of most mass, and then any others of comparable mass."""
-    modes = [Mode(fit_coordinates(target, threads))]
+    modes = [Mode(first_coordinates(target, threads))]
+    if target.sequences:  # Their modes say nothing of where the mass is.
+        return modes
     first = modes[0].coordinates
 
     def is_known(position: np.ndarray) -> bool:

@@ -5,7 +5,6 @@ curvature is instead averaged over draws. Poor coordinates only cost time.
 """
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -17,10 +16,12 @@ from zeromass.inference.curvature import at_start, normal_precisions, soften_sds
 from zeromass.inference.nuts import run_nuts
 from zeromass.parallel import in_threads, interruptible
 
-X = dict(tune=40, draws=24, depth=5, few=4, rtol=0.05, stretch=1, near=3.0, say=0, rot=1, grow=2, early=16)
-_MOST_RUNS = 6
-_STEP = 1e-5
-_MOST_STRETCH = 0.2
+_RUN = {"chains": 2, "tune": 40, "maxdepth": 5, "target_accept": 0.7, "progress_bar": False}
+# The draws that each chain gives, and those that serve where rough is enough.
+_DRAWS, _SOME, _FEW = 24, 16, 4
+# Runs end once the globals' mean is within so many of their sds of where it was expected.
+_MOST_RUNS, _SETTLED = 6, 3
+_STEP, _MOST_STRETCH = 1e-5, 0.2
 
 
 class _Curvature:
@@ -50,12 +51,12 @@ def _decoupled(
     curvature, (n_global, size) = _Curvature(coordinates, positions), coordinates.shifts.shape
 
     def times_hessian(move: np.ndarray) -> np.ndarray:
-        return curvature.along(np.pad(move, (n_global, 0)), X["few"]).mean(axis=0)[n_global:]
+        return curvature.along(np.pad(move, (n_global, 0)), _FEW).mean(axis=0)[n_global:]
 
     def corrections(number: int) -> np.ndarray:
         mixed, with_spread = curvature.of_global(number)[:, n_global:]
         hessian = LinearOperator((size, size), times_hessian, dtype=float)
-        moves = cg(hessian, -mixed, rtol=X["rtol"], atol=0.1, maxiter=30)[0]
+        moves = cg(hessian, -mixed, rtol=0.05, atol=0.1, maxiter=30)[0]
         return np.array([moves / np.sqrt(1 + coordinates.information), -with_spread / 2])
 
     found = np.nan_to_num(list(in_threads(corrections, range(n_global), None, threads)))
@@ -76,7 +77,7 @@ def _whitened(coordinates: Coordinates, positions: np.ndarray, threads: int | No
     curvature, n_global = _Curvature(coordinates, positions), len(coordinates.axes)
     rows = in_threads(curvature.of_global, range(n_global), None, threads)
     axes = whitening(np.array([row[0, :n_global] for row in rows]))
-    if len(positions) > 1 and X["rot"]:
+    if len(positions) > 1:
         spread = np.linalg.solve(axes.T, curvature.points[:, :n_global].T)
         axes = np.linalg.eigh(spread @ spread.T)[1].T @ axes
     return replace(coordinates, axes=np.ascontiguousarray(axes @ coordinates.axes))
@@ -89,12 +90,10 @@ def _suited_to(
     n_global = len(last.axes)
     coordinates = replace(at_start(target, centre, n_global), axes=last.axes)
     coordinates = replace(coordinates, information=normal_precisions(coordinates, target) - 1)
-    coordinates = _decoupled(coordinates, positions[: X["few"]], threads)[0]
+    coordinates = _decoupled(coordinates, positions[: _FEW], threads)[0]
     if final:
-        coordinates, slopes = _decoupled(coordinates, positions, threads)
-        if X["stretch"]:
-            coordinates = _stretched(coordinates, slopes)
-    return soften_sds(_whitened(coordinates, positions[: None if final else X["early"]], threads))
+        coordinates = _stretched(*_decoupled(coordinates, positions, threads))
+    return soften_sds(_whitened(coordinates, positions[: None if final else _SOME], threads))
 
 
 @interruptible()
@@ -103,18 +102,16 @@ def tune_coordinates(target: Target, threads: int | None = None) -> Coordinates:
     n_global, rng = int(target.components[0, 0]), np.random.default_rng(0)
     coordinates = at_start(target, target.start, n_global)
     coordinates = _suited_to(target.start[None], coordinates, target, threads, final=False)
-    run = partial(run_nuts, chains=2, cores=threads, progress_bar=False, target_accept=0.7)
-    for seed in range(_MOST_RUNS):
-        draws = X["draws"] * (X["grow"] if seed else 1)
-        points = run(coordinates, tune=X["tune"], draws=draws, maxdepth=X["depth"], seed=seed)[0]
+    for run in range(_MOST_RUNS):
+        thin = 2 if run else 1
+        points = run_nuts(coordinates, draws=_DRAWS * thin, seed=run, cores=threads, **_RUN)[0]
         if not np.isfinite(points).all():
             raise KeyboardInterrupt
-        own = points[..., :n_global].reshape(-1, n_global)
+        points = rng.permutation(np.vstack(points[:, ::thin]))
+        own = points[:, :n_global]
         distance = np.abs(own.mean(axis=0) / np.maximum(own.std(axis=0), 1)).max()
-        if X["say"]: print(f"{distance:.1f}/{own.std(0).max():.1f}", end=" ")
-        final = seed == _MOST_RUNS - 1 or (seed and distance < X["near"])
-        positions = coordinates.positions(points[:, :: X["grow"] if seed else 1]).reshape(-1, len(target.start))
-        coordinates = _suited_to(rng.permutation(positions), coordinates, target, threads, final)
+        final = run == _MOST_RUNS - 1 or (run > 0 and distance < _SETTLED)
+        coordinates = _suited_to(coordinates.positions(points), coordinates, target, threads, final)
         if final:
             break
     return coordinates

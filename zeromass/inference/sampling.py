@@ -1,7 +1,7 @@
 """Draw from a model's posterior."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -36,6 +36,7 @@ def sample(
     """Return the ``posterior`` and ``sample_stats`` groups, and their diagnostics."""
     began = time.perf_counter()
     target = Target.build(spec, settings.say)
+    target = replace(target, is_centred=settings.nuts_sampler == "nutpie")
     with one_blas_thread():
         modes = find_modes(target, settings.options.get("cores"))
         _check_estimates(spec, target.report(modes[0].coordinates.centre[None, None])[0])
@@ -125,7 +126,7 @@ class _Sampler:
         settings, coordinates = self.settings, self.modes[0].coordinates
         if "target_accept" in settings.options:
             return settings.options["target_accept"]
-        large = len(self.spec.rows) >= _MANY_ROWS and settings.retry
+        large = (len(self.spec.rows) >= _MANY_ROWS or bool(self.spec.sequential)) and settings.retry
         if terms := self.spec.latent:
             large &= settings.nuts_sampler == "nutpie"
             many = all(t.size >= _MANY_LEVELS and len(t.components) == len(t.blocks) for t in terms)

@@ -16,12 +16,13 @@ from zeromass.latent.sequential.conditionals import Axis
 from zeromass.latent.sequential.ordering import coarse_to_fine, nearest_among, nearest_earlier
 from zeromass.latent.sequential.process import COPY, PLACE, TIME, Process, keyword_column
 from zeromass.priors import InverseGamma
-from zeromass.priors.distributions import POSITIVE
 from zeromass.priors.resolution import PriorSlot
 
 _MOST_NEAREST = 60
 # The default prior gives this chance to a range under this share of the region's diagonal.
 _SHORT_CHANCE, _SHORT_RANGE = 0.05, 0.02
+# Beyond this many diagonals a field is little but a second intercept.
+_LONGEST_RANGE = 2
 _RANGE_SPACING = 0.25
 # Places are rounded to this share of the diagonal, so that their units decide no ties.
 _GRAIN = 2.0**-30
@@ -91,8 +92,9 @@ class Field(Process):
         """Return the range's penalised-complexity prior (Fuglstad and others 2019), and any rho's."""
         short = _SHORT_RANGE * self.diagonal
         prior = InverseGamma(1, -math.log(_SHORT_CHANCE) * short)
-        note = f"{_SHORT_CHANCE:.0%} below {short:.4g}, which is {_SHORT_RANGE:.0%} of the region"
-        own = PriorSlot(self.range_variable, None, prior, note, POSITIVE, start=0.15 * self.diagonal)
+        bounds = 0, _LONGEST_RANGE * self.diagonal
+        note = f"about {_SHORT_CHANCE:.0%} below {short:.4g}, and truncated at {bounds[1]:.4g}"
+        own = PriorSlot(self.range_variable, None, prior, note, bounds, start=0.15 * self.diagonal)
         return [own] * (self.range_variable == self.variable("range")) + super().parameter_priors()
 
     def axes(self) -> dict[str, Axis]:

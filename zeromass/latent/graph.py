@@ -4,7 +4,7 @@ All their sds, correlations and effects share three flat vectors, and index arra
 combine. So the graph is the same for any number and shape of terms with independent effects.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 
 import numpy as np
@@ -36,6 +36,8 @@ def _standardised(prior: Prior, scale: float) -> Prior:
 class LatentGraph:
     """Adds the terms to the current PyMC model, non-centred.
 
+    ``level`` gives the average over the rows of a part's fixed terms.
+
     Attributes
     ----------
     z, values
@@ -44,13 +46,17 @@ class LatentGraph:
         For each component, its term, its place in those vectors, and the ``variable[index] **
         power`` to which its sd is in proportion.
     conditionals, along_axes
-        Those of each sequential term, and its parameters as they take them, and then its sd.
+        Those of each sequential term, and its parameters as a sweep takes them.
     recentring
         What the log density of z gains once those conditionals are centred.
     """
 
     def __init__(
-        self, terms: Sequence[LatentTerm], priors: Mapping[str, PriorSlot], variables: Variables
+        self,
+        terms: Sequence[LatentTerm],
+        priors: Mapping[str, PriorSlot],
+        variables: Variables,
+        level: Callable[[str], TensorVariable],
     ) -> None:
         self._priors, self._variables, self._data = priors, variables, variables.data
         self._blocks = [block for term in terms for block in term.blocks]
@@ -63,8 +69,8 @@ class LatentGraph:
         widths = np.array([len(block.components) for block in self._blocks])
         entries = np.cumsum(widths**2) - widths**2
         lone = {b.components[0]: k for b, k in zip(self._blocks, entries, strict=True)}
-        own = [priors[slot.name] for term in terms for slot in term.parameter_priors()]
-        parameters = {slot.name: variables.scalar(slot, slot.start) for slot in own}
+        slots = [priors[slot.name] for term in terms for slot in term.parameter_priors()]
+        parameters = {slot.name: variables.scalar(slot, slot.start) for slot in slots}
         self.z = z = pm.Normal("standard_effects", self._data(np.zeros(self.size)), 1)
         variables.starts[z] = np.zeros(self.size), 1.0
         self.conditionals: dict[Component, Conditionals] = {}
@@ -75,8 +81,9 @@ class LatentGraph:
             independent = self.z[first:last]
             correlated = self.terms[component].correlate(independent, parameters)
             if isinstance(term := self.terms[component], Sequential):
+                own = [parameters[name] for name in term.parameters.values()] or [1.0]
                 sd = loadings[self._data(lone[component])]
-                correlated = self._sweep(term, independent, sd, parameters)
+                correlated = self._sweep(term, independent, pt.stack([*own, sd, level(term.part)]))
             z = z if correlated is independent else z[first:last].set(correlated)
 
         # effect[component, level] = sum over others of loading[component, other] * z[other, level]
@@ -90,11 +97,10 @@ class LatentGraph:
             self.values = pt.zeros_like(z)[self._data(target)].inc(products)
         self._report(terms, loadings, parameters)
 
-    def _sweep(self, term: Sequential, z: Any, sd: Any, parameters: Mapping) -> TensorVariable:
-        (own,), named = term.components, [parameters[k] for k in term.parameters.values()]
-        self.conditionals[own] = term.conditionals()
-        self.along_axes[own] = pt.stack([*(named or [1.0]), sd])
-        found = Sweep()(Address(self.conditionals[own])(), self.along_axes[own], z)
+    def _sweep(self, term: Sequential, z: TensorVariable, along: TensorVariable) -> TensorVariable:
+        (own,) = term.components
+        self.conditionals[own], self.along_axes[own] = term.conditionals(), along
+        found = Sweep()(Address(self.conditionals[own])(), along, z)
         self.recentring += found[-1]
         return found[: z.shape[0]]
 

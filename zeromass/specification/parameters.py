@@ -55,7 +55,14 @@ class ParameterGraph(Variables):
             self.report(name, self.constants[name])
         # The sampler gives the first, and so the smallest, a dense map.
         terms = sorted(spec.latent, key=lambda term: (term in spec.sequential, term.size))
-        self.latent = LatentGraph(terms, spec.priors, self) if terms else None
+        self.latent = LatentGraph(terms, spec.priors, self, self._level) if terms else None
+
+    def _level(self, part: str) -> TensorVariable:
+        rows = self.spec.rows
+        if not self.spec.design.parts[part].labels:
+            return pt.zeros(())
+        means = rows.repeats @ rows.parts[part].matrix / rows.repeats.sum()
+        return (self.reported[f"{part}_coef"][0] * self.data(means)).sum()
 
     def vector(self, key: Coefficients) -> TensorVariable:
         """Return a vector that the working ``summands`` multiply."""

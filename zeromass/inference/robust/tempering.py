@@ -12,8 +12,8 @@ import numpy as np
 
 from zeromass.compiler.target import Target
 from zeromass.design.rows import Rows, summing
-from zeromass.inference.curvature import fit_coordinates
 from zeromass.inference.diagnostics import MOST_RHAT
+from zeromass.inference.modes import first_coordinates
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.agreement import Agreement
 from zeromass.inference.robust.scores import RowScores
@@ -96,7 +96,7 @@ def temper(
     # Inflated effects hide some of the misfit, so the power falls as they shrink.
     for _ in range(_MOST_ROUNDS):
         target = Target.build(replace(spec, power=power))
-        coordinates = fit_coordinates(target, settings.options.get("cores"))
+        coordinates = first_coordinates(target, settings.options.get("cores"))
         point = rng.standard_normal((1, 1, len(coordinates.centre)))
         point[..., : len(coordinates.shifts)] = 0
         typical = Draws.of(spec, target.report(coordinates.positions(point))[0])

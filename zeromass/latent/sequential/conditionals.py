@@ -114,25 +114,25 @@ class Conditionals:
         gaps, precisions = sweeps.given_the_rest(self.address, parameters, values)
         return gaps, precisions**-0.5
 
-    def centre(self, parameters: np.ndarray, sd: float, information: np.ndarray) -> None:
-        """Take the likelihood's curvature in each effect, with no pull yet."""
-        self._information[:], self._pulls[:] = information * sd**2, 0
+    def centre(self, parameters: np.ndarray, information: np.ndarray) -> None:
+        """Take the likelihood's curvature in each effect. The parameters are a sweep's, as below."""
+        self._information[:], self._pulls[:] = information * parameters[-2] ** 2, 0
         sweeps.pass_back(self.address, self._slab(parameters), self._information)
-        self._information /= sd**2
+        self._information /= parameters[-2] ** 2
 
-    def _variances(self, parameters: np.ndarray, sd: float) -> tuple[np.ndarray, np.ndarray]:
+    def _variances(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each effect's sd given its parents, and the share of its variance that data leave."""
-        spreads = sd * self.spreads(parameters[None])[0]
+        spreads = parameters[-2] * self.spreads(parameters[None])[0]
         return spreads, 1 / (1 + self._information * spreads**2)
 
-    def pull(self, parameters: np.ndarray, sd: float, normals: np.ndarray) -> None:
+    def pull(self, parameters: np.ndarray, normals: np.ndarray) -> None:
         """Change the pulls, so that what were these normals become 0."""
-        spreads, left = self._variances(parameters, sd)
+        spreads, left = self._variances(parameters)
         self._pulls += normals / (spreads * np.sqrt(left))
 
-    def normals(self, parameters: np.ndarray, sd: float, effects: np.ndarray) -> np.ndarray:
+    def normals(self, parameters: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """Return the sampler's normals that give these effects."""
-        spreads, left = self._variances(parameters, sd)
+        (spreads, left), (sd, level) = self._variances(parameters), parameters[-2:]
         z = self.whitening(parameters) @ effects / sd
-        pulls = self._pulls - self._information * (effects - spreads * z)
+        pulls = self._pulls - self._information * (effects - spreads * z + level)
         return (z - left * spreads * pulls) / np.sqrt(left)

@@ -2,8 +2,8 @@
 
 At an sd of 1, a value is m + d z: m is a weighted sum of its parents and z a standard normal. The
 sampler moves v in z's place, which would be standard normal given the data if their log-likelihood
-were h u - w u² / 2 in the effect u. With an information w and a pull h of 0, v is z. The sweeps take
-the sd as their last parameter.
+were h u - w u² / 2, where u is the effect plus the level of the predictor's fixed part. With an
+information w and a pull h of 0, v is z. The sweeps' last two parameters are the sd and that level.
 """
 
 import math
@@ -100,7 +100,7 @@ def _add_parents(layout: Any, slabs: np.ndarray, mix: Floats, kept: Floats, out:
 @internal
 def _forward(address: int, parameters: Floats, v: Floats, out: Floats) -> None:
     """Write the values, their z, and the log density of v less that of a standard normal."""
-    layout, size, sd = _layouts(address)[0], v.size, parameters[-1]
+    layout, size, sd, level = _layouts(address)[0], v.size, parameters[-2], parameters[-1]
     slabs, mix = _locate(layout, parameters)
     information, pulls = floats(layout["information"], size), floats(layout["pulls"], size)
     values, z = out[:size], out[size : 2 * size]
@@ -109,7 +109,8 @@ def _forward(address: int, parameters: Floats, v: Floats, out: Floats) -> None:
     for i in range(size):
         left[i] = means[i] = 1 / (1 + information[i] * (sd * spreads[i]) ** 2)
     for i in range(size):
-        z[i] = left[i] * sd * spreads[i] * pulls[i] + math.sqrt(left[i]) * v[i]
+        pull = pulls[i] - information[i] * level
+        z[i] = left[i] * sd * spreads[i] * pull + math.sqrt(left[i]) * v[i]
     for i in range(size):
         values[i] = spreads[i] * z[i]
     _add_parents(layout, slabs, mix[0], means, values)
@@ -125,7 +126,7 @@ def _backward(
     address: int, parameters: Floats, v: Floats, found: Floats, slopes: Floats, out: Floats
 ) -> None:
     """Turn the slopes in what ``_forward`` found into those in v and then in the parameters."""
-    layout, size, sd = _layouts(address)[0], v.size, parameters[-1]
+    layout, size, sd, level = _layouts(address)[0], v.size, parameters[-2], parameters[-1]
     slabs, mix = _locate(layout, parameters)
     starts, parents = _graph(layout)
     information, pulls = floats(layout["information"], size), floats(layout["pulls"], size)
@@ -151,17 +152,18 @@ def _backward(
                 by_weight[j] = values[parent] * by_mean
         for axis in range(layout["n_axes"]):
             by_parameter[axis] += _along(slabs, mix[1 + axis], at, by_weight[:count])
-    by_sd = 0.0
+    by_sd, by_level = 0.0, 0.0
     for i in range(size):
         d, q, root = spreads[i], left[i], math.sqrt(left[i])
         mean, by_z = values[i] - d * z[i], by_value[i] * d - by_density * z[i]
-        rate, pull = information[i] * sd * d * q, pulls[i] - information[i] * sd * mean
+        rate, pull = information[i] * sd * d * q, pulls[i] - information[i] * (sd * mean + level)
         by_both = by_z * (pull * q * (2 * q - 1) - v[i] * root * rate) - by_density * rate
         by_sd = accumulate(by_sd, d * by_both - by_z * rate * mean)
+        by_level = accumulate(by_level, -by_z * rate)
         other[i], left[i] = by_value[i] * z[i] + sd * by_both, by_z * root + by_density * v[i]
     for i in range(size):
         out[i] = left[i]
-    by_parameter[-1] = by_sd
+    by_parameter[-2], by_parameter[-1] = by_sd, by_level
     for axis in range(layout["n_axes"]):
         by_parameter[axis] += _along(slabs, mix[1 + axis], 0, other)
 
