@@ -424,8 +424,8 @@ class Fit[M: _Specified]:
         time : str, optional
             A column of numbers or dates. By default the model's own, or the only one of dates.
         space : list of str, optional
-            Two columns of coordinates. By default, those named as longitude and latitude, or as
-            easting and northing.
+            Two columns of coordinates. By default a field's, or those named as longitude and
+            latitude, or as easting and northing.
         progress : bool
             Whether to show a progress bar once it has taken two seconds.
 
@@ -453,7 +453,7 @@ class Fit[M: _Specified]:
         kind : str
             ``"distribution"`` (a rootogram, or the positives), ``"calibration"`` (of the
             probability of a zero), ``"group_zeros"``, ``"residuals"`` or ``"loo_pit"``. Or,
-            with no data, ``"group_effects"`` or ``"smooths"``.
+            with no data, ``"group_effects"``, ``"smooths"``, ``"field"`` or ``"series"``.
         group : str, optional
             The grouping for ``"group_zeros"``.
         """
@@ -500,6 +500,7 @@ class Fit[M: _Specified]:
         k: int = 10,
         leave_out: str | None = None,
         *,
+        pointwise: bool = False,
         seed: Any = 0,
         executor: Executor | None = None,
         progress: bool = True,
@@ -513,6 +514,9 @@ class Fit[M: _Specified]:
         leave_out : str, optional
             A column whose groups are kept whole and scored whole. By default the model's own
             grouping, or single rows if it has none.
+        pointwise : bool
+            Score each row of a held-out group alone, and add the scores up. That is always so
+            where a group has several values of a field, series or areal term to itself.
         seed : int
             The same seed gives every model of the same data the same folds.
         executor : concurrent.futures.Executor, optional
@@ -521,7 +525,7 @@ class Fit[M: _Specified]:
             Whether to show a progress bar once it has taken two seconds.
         """
         refitter = self._refitter(executor, progress)
-        return loo.k_fold(self._draws, k, leave_out, as_seed(seed), refitter)
+        return loo.k_fold(self._draws, k, leave_out, bool(pointwise), as_seed(seed), refitter)
 
     def to_arviz(self, leave_out: str | None = None, seed: Any = None) -> xr.DataTree:
         """Return ``idata`` with the large groups that ArviZ's own functions need.

@@ -14,6 +14,7 @@ from zeromass.checks.neighbours import Neighbours
 from zeromass.checks.verdict import SMALL, Finding, Subject
 from zeromass.design.formula import RightSide
 from zeromass.errors import ZeromassError
+from zeromass.latent import Areas
 from zeromass.specification.arguments import specify
 from zeromass.specification.specification import MANY_CLUSTERS, Specification
 from zeromass.zeros import GroupState, Hurdle, Inflated, MarkovState, Mechanism
@@ -135,6 +136,15 @@ class _Candidates:
         formula = f"~ {self.formulas['zero']}"
         return {"zeros": replace(state, stay=formula, enter=formula)}
 
+    def latent(self, near: Neighbours) -> Changes | None:
+        """Add a field or a series that the mean lacks."""
+        names = ", ".join(map(_quoted, near.columns))
+        if near.within == "space":
+            term = f"gp({names})"
+        else:
+            term = f"ar1({names}{''.join(f', by={_quoted(own)}' for own in near.series)})"
+        return None if term in str(self.formulas["mean"]) else self.add("mean", [term])
+
     def overdispersed(self) -> Changes | None:
         lacks = self.family.discrete and "dispersion" not in self.formulas
         return {"family": "negative_binomial"} if lacks and self.family.has_amounts else None
@@ -185,6 +195,8 @@ class _Candidates:
     def specified(self, changes: Changes, frame: pd.DataFrame) -> Specification | None:
         likelihood = self.spec.likelihood
         given: Changes = {"family": likelihood.given_family, "zeros": likelihood.mechanisms}
+        areas = (term for term in self.spec.sequential if isinstance(term, Areas))
+        given["neighbors"] = {term.areas.name: term.pairs for term in areas}
         try:
             with warnings.catch_warnings(action="ignore"):
                 return specify(frame=frame, priors=None, **(self.spec.arguments | given | changes))
@@ -219,20 +231,20 @@ def _quoted(column: str) -> str:
     return column if column.isidentifier() else f"`{column}`"
 
 
-def _for_dependence(subject: Subject, within: str, state: str | None) -> str:
-    near = subject.neighbours[within]
+def _for_dependence(subject: Subject, within: str, changes: list[str]) -> str:
+    near, first = subject.neighbours[within], f"try {'; or '.join(changes)}; or " * bool(changes)
     if within == "space":
         return (
-            "For the dependence in space, add covariates of the places. To widen the intervals for "
-            "it, pass fit(cluster=...) a column of spatial blocks."
+            f"For the dependence in space, {first}add covariates of the places. To widen the "
+            "intervals for it, pass fit(cluster=...) a column of spatial blocks."
         )
     more = "another earlier response" if subject.lag else "the previous response"
     own = subject.spec and subject.spec.own_group
     many = subject.spec and own and subject.spec.rows.codes[own].max() + 1 >= MANY_CLUSTERS
     cluster = f"fit(cluster={as_code(own)})" if many and own in near.series else None
     return (
-        f"For the dependence in time, {f'try {state}; or ' * bool(state)}add {more} as a predictor "
-        "if you forecast one step ahead. To widen the intervals for it, use "
+        f"For the dependence in time, {first}add {more} as a predictor if you forecast one step "
+        "ahead. To widen the intervals for it, use "
         f"{cluster or 'fit(cluster=...) on long blocks of time'}."
     )
 
@@ -254,11 +266,14 @@ def advise(findings: list[Finding], subject: Subject) -> tuple[list[str], list[C
             continue
         if topic in subject.neighbours and topic != "group":
             of_zeros = any(f.statistic.kind == "zeros_in_time" for f in findings)
-            state = None
-            if candidates and of_zeros and topic == "time" and not subject.lag:
-                state = candidates.checked(candidates.markov(subject.neighbours[topic]))
-            sentences.append(_for_dependence(subject, topic, state and state[1]))
-            offered |= {state[1]: state[0]} if state else {}
+            near, found = subject.neighbours[topic], []
+            if candidates and not subject.lag:
+                state = candidates.markov(near) if of_zeros and topic == "time" else None
+                found = list(
+                    filter(None, map(candidates.checked, [state, candidates.latent(near)]))
+                )
+            sentences.append(_for_dependence(subject, topic, [words for _, words in found]))
+            offered |= {words: changes for changes, words in found}
             continue
         if candidates and column not in candidates.spec.frame:  # As by= may name them.
             column = {"fitted": None, "exposure": candidates.roles.exposure}.get(

@@ -21,6 +21,7 @@ from zeromass.design.rows import blocks
 from zeromass.errors import check_probability
 from zeromass.inference.posterior import Draws
 from zeromass.inference.settings import as_seed, check_limited, check_room
+from zeromass.latent import Field
 from zeromass.parallel import in_threads
 from zeromass.prediction.predictive import Predictive, as_new_groups
 from zeromass.specification.description import title
@@ -50,9 +51,10 @@ def replicates(
 
 
 def fitted_means(draws: Draws) -> np.ndarray:
-    """Return each row's mean without its group's own effects and state, which have seen y."""
+    """Return each row's mean without its own effects and state, which have seen y."""
     rows, typical = draws.spec.rows, draws.mean()
-    return typical.evaluate("mean", typical.inputs(rows, without=rows.codes))[0]
+    own = *rows.codes, *(term.name for term in draws.spec.sequential)
+    return typical.evaluate("mean", typical.inputs(rows, without=own))[0]
 
 
 def check_prior(spec: Specification, draws: int, seed: Any, **request: Any) -> Check:
@@ -122,6 +124,8 @@ def _neighbours(
     """Return the neighbours to check, and any lagged response that the groups' check must heed."""
     name, times = read_time(spec, frame, time) or ("", None)
     steps = None if times is None else in_time(spec, frame, name, times, time is not None)
+    own = (term.coordinates for term in spec.processes if isinstance(term, Field))
+    space = next(own, None) if space is None else space
     found, groups, lag = [steps, in_space(frame, space)], request.groups, None
     if groups is not None and (lag := find_lag(spec, frame, groups.codes, times, steps)):
         pairs = in_sequence(groups.codes, lag.order, _EARLIER_IN_GROUP)

@@ -15,8 +15,9 @@ from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import Robust
 from zeromass.plots import fit as plots
 from zeromass.plots import intervals
+from zeromass.plots.fields import plot_fields, plot_series
 from zeromass.plots.panel import plot_group_zeros
-from zeromass.prediction import terms
+from zeromass.prediction import fields, terms
 from zeromass.prediction.predictive import Predictive
 
 _BUDGET, _FEWEST, _MOST = 20_000_000, 100, 400
@@ -30,7 +31,10 @@ _SCALE = "on the scale of the linear predictor, with 89% intervals."
 TERMS = {
     "group_effects": (terms.group_effects, intervals.plot_caterpillars, f"Medians {_SCALE}"),
     "smooths": (terms.smooths, intervals.plot_smooths, f"Curves about their averages {_SCALE}"),
+    "field": (fields.fields, plot_fields, "On the scale of the linear predictor."),
+    "series": (fields.series, plot_series, f"Series about their averages {_SCALE}"),
 }
+_EXAMPLES = {"group_effects": "(1 | g)", "smooths": "s(x)", "field": "gp(x, y)", "series": "ar1(t)"}
 
 
 @dataclass
@@ -43,7 +47,7 @@ class Figures:
     seed: int
 
     def of_terms(self, kind: str) -> Figure | None:
-        """Return the figure of the group effects or of the smooths, if the model has any."""
+        """Return the figure of one kind of latent term, if the model has any."""
         summarise, draw, note = TERMS[kind]
         tables = summarise(self.reported, 0.89)
         return draw(tables, f"{note} {self.robust or ''}".strip()) if tables else None
@@ -62,7 +66,7 @@ class Figures:
         check_choice("kind", kind, [*CAPTIONS, "group_zeros", *TERMS])
         if kind in TERMS:
             if (figure := self.of_terms(kind)) is None:
-                example = "s(x)" if kind == "smooths" else "(1 | g)"
+                example = _EXAMPLES[kind]
                 raise ModelError(f"This model has no {kind} to draw. Add a term such as {example}.")
             return figure
         draws, seed = self.draws, self.seed

@@ -99,6 +99,8 @@ def _series(
         return len(number_distinct(keys, len(time))[1])
 
     factors = {c.name: pd.factorize(frame[c.name])[0] for c in spec.design.columns if c.levels}
+    copies = (term.copies for term in spec.processes if term.time == name)
+    factors = {own.name: own.encode(frame) for own in copies if own} | factors
     # One whose levels each have a single time makes no series.
     keys = {
         k: codes
@@ -123,7 +125,8 @@ def read_time(
     """Return the column of times and its values: as given, the model's, or the only dates."""
     if not isinstance(given, str | None):
         raise ModelError(f"time= takes a column's name, not a {type(given).__name__}.")
-    name = spec.design.roles.state_time if given is None else given
+    own = spec.design.roles.state_time, *(term.time for term in spec.processes)
+    name = next(filter(None, own), None) if given is None else given
     if name is None:
         heads = ((k, column.dropna().iloc[:100]) for k, column in frame.items())
         dates = [k for k, head in heads if kind_of(as_dates(head)) == "dates"]

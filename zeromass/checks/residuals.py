@@ -16,7 +16,7 @@ def loo_residuals(draws: Draws, seed: int) -> pd.DataFrame:
     spec, units = draws.spec, Units.of(draws.spec, None)
     plan, same = units.merged_plan(draws)
     draws = draws.thin(int(np.clip(_BUDGET // plan.evaluations, _FEWEST_DRAWS, _MOST_DRAWS)))
-    sized = draws.sized_for(plan.evaluations)
+    sized = plan.prepared(draws)
 
     def chances(block: np.ndarray, marginal: Marginal) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         of_y, over_survival = marginal.scores(sized), marginal.scores(sized, instead="survival")

@@ -20,6 +20,7 @@ from zeromass.errors import ModelError, check_probability, figure_text
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import Robust
 from zeromass.inference.summary import summarise_draws
+from zeromass.prediction.joint import count_new
 from zeromass.prediction.prediction import Prediction, Source, check_size
 from zeromass.prediction.selection import Selection
 from zeromass.specification.specification import Specification
@@ -68,6 +69,31 @@ def gini(rate: np.ndarray, exposure: np.ndarray, y: np.ndarray) -> float:
     with np.errstate(invalid="ignore"):
         width, height = (np.bincount(kind, values) / values.sum() for values in (exposure, y))
     return float(1 - 2 * width @ (height.cumsum() - height / 2))
+
+
+def _replicated(
+    prediction: Prediction, codings: list[np.ndarray], prob: float, progress: bool
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return each coding's sums by (total or zeros, draw, level).
+
+    With them comes how many rows lie within their intervals, and how many would under the model.
+    """
+    count = len(prediction.draws)
+    sums, inside = [np.zeros((2, count, codes.max() + 1)) for codes in codings], np.zeros(2)
+
+    def simulate(source: Source, some: Rows) -> tuple[np.ndarray, list[float]]:
+        y = source.simulate(some)
+        lower, upper = summarise_draws(y, prob)[:, 2:4].T
+        within = (((lower <= v) & (v <= upper)).sum() for v in (some.y, y))
+        return y, [next(within), next(within) / count]
+
+    for block, (y, covered) in prediction.blocks(simulate, "Simulating" * progress):
+        inside += covered
+        for codes, total in zip(codings, sums, strict=True):
+            present, local = np.unique(codes[block], return_inverse=True)
+            members = summing(local).toarray() if len(present) <= _BINS else summing(local)
+            total[..., present] += [y @ members, (y == 0).astype(float) @ members]
+    return sums, inside
 
 
 class Evaluation:
@@ -122,7 +148,12 @@ class Evaluation:
         exposure = np.exp(rows.data.get("log_exposure", np.zeros(len(rows))))
         rate, ones = mean / exposure, np.ones(len(rows))
         codings = [0 * level, level, _bins(rate, exposure), _bins(zero, ones)]
-        replicated = self._replicated(prediction, codings, progress)
+        replicated, inside = _replicated(prediction, codings, self.prob, progress)
+        self.coverage, self.expected_coverage = (inside / len(rows)).tolist()
+        if count_new(prediction.draws.spec, rows):  # Sums need the rows' correlations too.
+            parts = prediction.jointly("Simulating" * progress)
+            found = (_replicated(some, codings, self.prob, False)[0] for some in parts)
+            replicated = [np.hstack(own) for own in zip(*found, strict=True)]
         tables = []
         for codes, sums in zip(codings, replicated, strict=True):
             observed = [np.bincount(codes, values) for values in (rows.y, rows.y == 0)]
@@ -160,28 +191,6 @@ class Evaluation:
         for block, values in own.blocks(means, "Predicting" * progress):
             found[:, block] = values
         return found
-
-    def _replicated(
-        self, prediction: Prediction, codings: list[np.ndarray], progress: bool
-    ) -> list[np.ndarray]:
-        """Return each coding's sums by (total or zeros, draw, level), and set the coverage."""
-        count, rows = len(prediction.draws), prediction.selection.rows
-        sums, inside = [np.zeros((2, count, codes.max() + 1)) for codes in codings], np.zeros(2)
-
-        def simulate(source: Source, some: Rows) -> tuple[np.ndarray, list[float]]:
-            y = source.simulate(some)
-            lower, upper = summarise_draws(y, self.prob)[:, 2:4].T
-            within = (((lower <= v) & (v <= upper)).sum() for v in (some.y, y))
-            return y, [next(within), next(within) / count]
-
-        for block, (y, covered) in prediction.blocks(simulate, "Simulating" * progress):
-            inside += covered
-            for codes, total in zip(codings, sums, strict=True):
-                present, local = np.unique(codes[block], return_inverse=True)
-                members = summing(local).toarray() if len(present) <= _BINS else summing(local)
-                total[..., present] += [y @ members, (y == 0).astype(float) @ members]
-        self.coverage, self.expected_coverage = (inside / len(rows)).tolist()
-        return sums
 
     def as_scores(self) -> KFold:
         """Return the log scores as ArviZ's result of one fold, which ``compare`` ranks."""

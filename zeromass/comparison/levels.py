@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from zeromass.comparison.marginal import Level
+from zeromass.comparison.own_values import OWN_VALUES, parts_moved
 from zeromass.design.groups import lies_within
 from zeromass.design.rows import Rows, number_distinct
 from zeromass.specification.specification import Specification
@@ -25,26 +26,34 @@ def nested_levels(spec: Specification, rows: Rows, groups: Iterable[str]) -> lis
     inner = {Level(group): own for group, own in codes.items()}
     inner |= {levels[0]: process.periods(rows).of_row} if process else {}
     for group in groups:
-        components = spec.group_effects[group].components
+        parts = _parts_of(spec, group)
         finer = [lies_within(codes[group], inner[level]).all() for level in levels]
         coarser = [lies_within(codes[level.group], codes[group]).all() for level in levels]
-        room = dimensions(spec, levels) + len(components) <= _MOST_DIMENSIONS
+        room = dimensions(spec, levels) + len(parts) <= _MOST_DIMENSIONS
         if room and np.all(np.logical_or(finer, coarser)):
             # These rows may not show that it is coarser than a state that its effects move.
-            moves_state = any(own.part in spec.design.roles.state_parts for own in components)
-            below = sum(coarser) if moves_state else len(levels) - sum(finer)
-            levels.insert(int(below), Level(group))
+            moves_state = any(part in spec.design.roles.state_parts for part in parts)
+            below = sum(coarser) if moves_state or group == OWN_VALUES else len(levels) - sum(finer)
+            more = [*levels[:below], Level(group), *levels[below:]]
+            levels = levels if Level(OWN_VALUES) in more[:-1] else more
     return levels
+
+
+def _parts_of(spec: Specification, group: str) -> list[str]:
+    """Return the part that each of a level's effects moves."""
+    if group == OWN_VALUES:
+        return parts_moved(spec)
+    return [component.part for component in spec.group_effects[group].components]
 
 
 def dimensions(spec: Specification, levels: list[Level]) -> int:
     """Return the number of effects that some levels integrate over."""
-    return sum(len(spec.group_effects[at.group].components) for at in levels if not at.is_state)
+    return sum(len(_parts_of(spec, at.group)) for at in levels if not at.is_state)
 
 
 def varying_groups(spec: Specification, rows: Rows) -> list[str]:
     """Return the groupings that have effects, finest first."""
-    groups = [group for group in rows.codes if group in spec.group_effects]
+    groups = [group for group in rows.codes if group in (*spec.group_effects, OWN_VALUES)]
     return sorted(groups, key=lambda group: -len(np.unique(rows.codes[group])))
 
 

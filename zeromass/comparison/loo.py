@@ -1,5 +1,6 @@
 """Leave-one-out and k-fold cross-validation of a fit."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from zeromass.comparison import psis
+from zeromass.comparison.folds import holds_several_values, pointwise_scores
 from zeromass.comparison.leverage import high_leverage
-from zeromass.comparison.refits import Refitter
+from zeromass.comparison.refits import Refitter, refit_scores
 from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, totals
 from zeromass.comparison.units import Units, observations, thin_to_budget, written_out
 from zeromass.errors import ModelError, listing
@@ -82,7 +84,9 @@ def leave_one_out(
     )
 
 
-def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Refitter) -> KFold:
+def k_fold(
+    draws: Draws, k: int, leave_out: str | None, pointwise: bool, seed: int, refitter: Refitter
+) -> KFold:
     """Refit without each of k random sets of units, and score each unit given the rest."""
     check_limited("k", k, _MOST_FOLDS, least=2)
     spec, leave_out = draws.spec, draws.spec.own_group if leave_out is None else leave_out
@@ -93,20 +97,23 @@ def k_fold(draws: Draws, k: int, leave_out: str | None, seed: int, refitter: Ref
     shuffled = np.random.default_rng(seed).permutation(pd.unique(units.of_row))
     folds = [np.sort(fold) for fold in np.array_split(shuffled, min(k, len(shuffled)))]
     elpd = np.empty(len(shuffled))
-    elpd[np.concatenate(folds)], sound = refitter.by_fold(spec, units, folds, seed)
-    plan, same = units.merged_plan(draws, refitted=True)
+    pointwise = units.are_groups and (pointwise or holds_several_values(spec, units))
+    score = pointwise_scores if pointwise else refit_scores
+    elpd[np.concatenate(folds)], sound = refitter.by_fold(score, spec, units, folds, seed)
+    plan, same = (Units.of(spec, None) if pointwise else units).merged_plan(draws, refitted=True)
     in_sample = np.empty(plan.n_units)
     averages = plan.scores(thin_to_budget(draws, plan), lambda _, y, fitted: psis.log_mean_exp(y))
     for block, average, _ in averages:
         in_sample[block] = average
     in_sample = in_sample[same]
+    in_sample = np.bincount(units.of_row, in_sample * spec.rows.repeats) if pointwise else in_sample
     return KFold(
         **totals(elpd, in_sample - elpd, units.labels, len(draws)),
         warning=not sound,
         good_k=None,
         n_folds=len(folds),
         p_kfold_i=by_unit(in_sample - elpd, units.labels),
-        observations=observations(spec, leave_out),
+        observations=replace(observations(spec, leave_out), pointwise=pointwise),
     )
 
 

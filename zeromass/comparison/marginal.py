@@ -7,9 +7,11 @@ falls without each piece. A state is summed out of both, and effects are integra
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from zeromass.comparison.own_values import OWN_VALUES, OwnValues
 from zeromass.comparison.quadrature import Integrand, Quadrature
 from zeromass.design.periods import Periods
 from zeromass.design.rows import Rows, blocks, number_distinct, summing
@@ -60,11 +62,19 @@ class Marginal:
         How many of each row's repeats its unit takes away.
     codes
         Each row's group at each level, finest first.
+    own_values
+        What the level ``OWN_VALUES`` stands for, if that is among them.
     """
 
     def __init__(
-        self, rows: Rows, unit: np.ndarray, removed: np.ndarray, codes: dict[Level, np.ndarray]
+        self,
+        rows: Rows,
+        unit: np.ndarray,
+        removed: np.ndarray,
+        codes: dict[Level, np.ndarray],
+        own_values: OwnValues | None = None,
     ) -> None:
+        self._own_values = own_values if Level(OWN_VALUES) in codes else None
         order = np.argsort(-rows.y, kind="stable")
         self._rows, self._unit, self._removed = rows.take(order), unit[order], removed[order]
         self._levels, self._sums, top = list(codes), list[_Sums](), None
@@ -116,14 +126,16 @@ class Marginal:
         """Set up each chunk of draws in turn, and yield its inputs less the integrated effects."""
         self._of, self._instead = of, instead
         integrated = [level.group for level in self._levels if not level.is_state]
-        terms = draws.spec.group_effects
+        terms: dict[str, Any] = {**draws.spec.group_effects, OWN_VALUES: self._own_values}
         chunks = list(blocks(len(draws), len(self._rows), _CHUNK_VALUES))
         # A few draws go ahead to find the modes, from which all others then start.
         for chunk in [slice(_PILOT_DRAWS), *chunks] if integrated else chunks:
             self._draws = draws.take(chunk)
             values = self._draws.values
             self._loadings = {k: terms[k].loadings(values, self._rows) for k in integrated}
-            yield chunk, self._draws.inputs(self._rows, without=integrated)
+            inputs = self._draws.inputs(self._rows, without=integrated)
+            gaps = self._own_values.gaps(values, self._rows) if self._own_values else {}
+            yield chunk, inputs | {part: inputs[part] - gap for part, gap in gaps.items()}
 
     @property
     def errors(self) -> np.ndarray:

@@ -38,6 +38,8 @@ def _unseen(spec: Specification, rows: Rows) -> np.ndarray:
     found = np.zeros(len(rows), bool)
     for name, term in spec.group_effects.items():
         found |= rows.codes[name] >= term.size if name in rows.codes else True
+    for process in spec.processes:
+        found |= process.read(rows) < 0
     return found
 
 

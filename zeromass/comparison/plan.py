@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from zeromass.comparison.levels import dimensions, nested_levels, takes_large_share, varying_groups
 from zeromass.comparison.marginal import Level, Marginal
+from zeromass.comparison.own_values import OWN_VALUES, OwnValues
 from zeromass.comparison.quadrature import UNTRUSTED_ERROR
 from zeromass.design.groups import lies_within
 from zeromass.design.rows import BLOCK_VALUES, Rows, number_distinct, summing, whole_groups
@@ -39,6 +40,8 @@ class Plan:
     needs_integral
         The rows whose units need the integrals, by default all. Groups that no such unit
         touches keep their effects as drawn.
+    own_values
+        What the last level stands for, if it is that of fields, series and areal effects.
     """
 
     rows: Rows
@@ -49,12 +52,15 @@ class Plan:
     dimensions: int
     not_integrated: np.ndarray
     needs_integral: np.ndarray | None = None
+    own_values: OwnValues | None = None
 
     @classmethod
     def make(
         cls, spec: Specification, rows: Rows, unit: np.ndarray, removed: np.ndarray, unseen: bool
     ) -> Plan:
         """Choose the levels. With ``unseen``, the draws have not seen the units."""
+        if own := OwnValues.of(spec, rows, unit):
+            rows = replace(rows, codes={**rows.codes, OWN_VALUES: own.group})
         groups = varying_groups(spec, rows)
         inside = {g: lies_within(rows.codes[g], unit) & (removed == rows.repeats) for g in groups}
         levels = nested_levels(spec, rows, [group for group in groups if inside[group].any()])
@@ -67,11 +73,12 @@ class Plan:
             needs_integral = np.any([small[g] for g in groups if Level(g) in levels], axis=0)
         not_integrated = np.zeros(unit.max() + 1, bool)
         for group in groups:
-            if Level(group) not in levels:
+            if Level(group) not in levels and group != OWN_VALUES:
                 not_integrated[unit[inside[group]]] = True
         partitions = [rows.codes[level.group] for level in levels]
-        size = dimensions(spec, levels)
-        return cls(rows, unit, removed, levels, partitions, size, not_integrated, needs_integral)
+        nested = levels, partitions, dimensions(spec, levels)
+        own = own if Level(OWN_VALUES) in levels else None
+        return cls(rows, unit, removed, *nested, not_integrated, needs_integral, own)
 
     @property
     def n_units(self) -> int:
@@ -126,10 +133,15 @@ class Plan:
                 for level, partition in zip(self.levels, self.partitions, strict=True)
                 if level.is_state or self._integrated[block[0]]
             }
-            marginal = Marginal(self.rows.take(block), local, self.removed[block], codes)
-            return function(units, marginal)
+            rows, removed = self.rows.take(block), self.removed[block]
+            return function(units, Marginal(rows, local, removed, codes, self.own_values))
 
         return in_threads(apply, self._row_blocks(n_draws), label)
+
+    def prepared(self, draws: Draws) -> Draws:
+        """Return the draws as its marginals need them."""
+        needed = self.own_values if self._integrated.any() else None
+        return (needed.prepare(draws) if needed else draws).sized_for(self.evaluations)
 
     def scores[T](
         self, draws: Draws, reduce: _Reduction[T], label: str | None = None
@@ -139,7 +151,7 @@ class Plan:
         It gets the units, and their log probabilities by (draw, unit) twice: of y, and of all
         that was fitted, which may be more.
         """
-        draws = draws.sized_for(self.evaluations)
+        draws = self.prepared(draws)
 
         def score(units: np.ndarray, marginal: Marginal) -> tuple[np.ndarray, T, np.ndarray]:
             of_y = marginal.scores(draws)
@@ -154,7 +166,7 @@ class Plan:
 
         Each unit must be one row, with no repeats.
         """
-        draws, values = draws.sized_for(self.evaluations), np.empty((len(draws), self.n_units))
+        draws, values = self.prepared(draws), np.empty((len(draws), self.n_units))
 
         def simulate(units: np.ndarray, marginal: Marginal) -> tuple[np.ndarray, np.ndarray]:
             return units, marginal.replicates(draws, np.random.default_rng([seed, 4, units[0]]))
@@ -165,6 +177,11 @@ class Plan:
 
     def independent(self) -> Plan | None:
         """Return a plan whose scores add up to the log-likelihood, or None if this one's do."""
+        if self.own_values:  # Their conditionals multiply to no likelihood.
+            size = self.dimensions - len(self.own_values.parts)
+            kept = self.rows.repeats, self.levels[:-1], self.partitions[:-1], size
+            plain = Plan(self.rows, self.unit, *kept, self.not_integrated)
+            return plain.independent() or plain
         if not self.levels:
             return None
         unit = pd.factorize(self._linked)[0]
@@ -198,4 +215,5 @@ class Plan:
         )
         partitions = [number_distinct([p[source], copy], len(source))[0] for p in self.partitions]
         none = np.zeros(2 * len(units), bool)
-        return Plan(rows, unit, removed, self.levels, partitions, self.dimensions, none)
+        levels = self.levels, partitions, self.dimensions
+        return Plan(rows, unit, removed, *levels, none, own_values=self.own_values)

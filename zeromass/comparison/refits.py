@@ -95,15 +95,16 @@ class Refitter:
         usable = not draws.spec.design.roles.observed
         plan = units.plan(draws, refitted=True)
         ends = [scores_alone(draws, plan, fold)[0] if usable else None for fold in folds]
-        return self.by_fold(draws.spec, units, folds, seed, ends)
+        return self.by_fold(refit_scores, draws.spec, units, folds, seed, ends)
 
     def by_fold(
-        self, spec: Specification, units: Units, folds: list[np.ndarray], seed: int, *more: Any
+        self, score: Any, spec: Specification, units: Units, folds: list[Any], seed: int, *more: Any
     ) -> tuple[np.ndarray, bool]:
         """Return the scores of the folds' units in turn, and whether every refit can be trusted."""
-        method = "laplace" if spec.rows.repeats.sum() >= _LAPLACE_FROM else self.method
+        is_large = spec.rows.repeats.sum() >= _LAPLACE_FROM and not spec.sequential
+        method = "laplace" if is_large else self.method
         draws = max(self.settings.draws, -(-_FEWEST_DRAWS // self.settings.chains))
-        task = partial(refit_scores, settings=replace(self.settings, method=method, draws=draws))
+        task = partial(score, settings=replace(self.settings, method=method, draws=draws))
         results = self._map(task, spec, units, folds, seed, *more)
         if trouble := [problem for _, problem in results if problem]:
             message = f"The scores of {len(trouble)} of {len(folds)} refits are doubtful."
@@ -146,6 +147,15 @@ def average_with_error(of_y: np.ndarray) -> np.ndarray:
     return np.array([log_mean_exp(of_y), np.sqrt(variance)])
 
 
+def refit(spec: Specification, settings: SamplerSettings) -> tuple[Draws, tuple[str, ...]]:
+    """Return a model's draws, and any reasons to distrust them."""
+    groups, diagnostics = sample(spec, settings)
+    posterior = groups["posterior"]
+    if not posterior.attrs["complete"] or groups["sample_stats"].attrs.get("interrupted"):
+        raise KeyboardInterrupt  # The sampler keeps what it has, which suits only a user's fit.
+    return Draws.of(spec, posterior), diagnostics.problems
+
+
 def refit_scores(
     spec: Specification,
     units: Units,
@@ -163,12 +173,9 @@ def refit_scores(
     rng = np.random.default_rng(seed)
 
     def fit(model: Specification) -> Draws:
-        groups, diagnostics = sample(model, replace(settings, seed=int(rng.integers(2**31))))
-        posterior = groups["posterior"]
-        if not posterior.attrs["complete"] or groups["sample_stats"].attrs.get("interrupted"):
-            raise KeyboardInterrupt  # The sampler keeps what it has, which suits only a user's fit.
-        problems.extend(diagnostics.problems)
-        return Draws.of(spec, posterior)
+        draws, found = refit(model, replace(settings, seed=int(rng.integers(2**31))))
+        problems.extend(found)
+        return replace(draws, spec=spec)
 
     def bridged(of_y: np.ndarray) -> np.ndarray:
         assert including is not None

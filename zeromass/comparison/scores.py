@@ -24,12 +24,15 @@ class Observations:
         Each row's held-out unit.
     clusters
         If the units are rows, each row's level of the model's own grouping, under its name.
+    pointwise
+        Whether a group's score is the sum of its rows' own, and not that of them all together.
     """
 
     y: np.ndarray
     measure: str
     unit: np.ndarray
     clusters: dict[str, np.ndarray] = field(default_factory=dict)
+    pointwise: bool = False
 
     def difference(self, other: Observations) -> str | None:
         """Return why scores of these and of ``other`` can't be compared, if they can't."""
@@ -58,6 +61,11 @@ class Observations:
             return (
                 f"they hold out different units ({self.unit.max() + 1:,} and "
                 f"{other.unit.max() + 1:,} of them). Use the same leave_out= for both"
+            )
+        if self.pointwise != other.pointwise:
+            return (
+                "one scores a held-out group's rows one by one, as a field or series must, and the "
+                "other all together. Use kfold(pointwise=True) for both"
             )
         return None
 
@@ -113,6 +121,12 @@ class KFold(ELPDDataLOOKFold):
     """ArviZ's k-fold result, with what was scored."""
 
     observations: Observations
+
+    def __str__(self) -> str:
+        note = "Each row of a held-out group was scored alone, and the scores added up.\n"
+        return (
+            ELPDDataLOOKFold.__str__(self).rstrip("\n") + "\n" + note * self.observations.pointwise
+        )
 
 
 def by_unit(values: np.ndarray, labels: pd.Index) -> xr.DataArray:

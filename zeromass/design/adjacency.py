@@ -28,7 +28,7 @@ def _pairs(given: Any, argument: str) -> pd.DataFrame:
         table = table[["focal", "neighbor"]]
     if table.shape[1] != 2:
         raise DataError(
-            f"{argument} takes pairs of adjoining areas, in two columns, but has {table.shape[1]:,} "
+            f"{argument} takes two columns of adjoining areas, but has {table.shape[1]:,} "
             f"({listing(table.columns, 5)}). Select the two, or stack a matrix's nonzero cells."
         )
     return table

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from formulaic.materializers.types import FactorValues
 from formulaic.transforms import TRANSFORMS
 from scipy.interpolate import BSpline
@@ -62,8 +64,26 @@ def _cubic_spline(name: str, *arguments: Any, _state: dict[str, Any], **keywords
     return FactorValues(basis, spans_intercept=_state["spans"])
 
 
+def cut(x: np.ndarray, breaks: Any, right: bool = True, *, _state: dict[str, Any]) -> pd.Series:
+    """Return each value's band. Those beyond the breaks are bands too, so that no row is lost."""
+    if not isinstance(breaks, list) or not breaks or not np.all(np.diff(breaks) > 0):
+        raise ValueError("Give its breaks as a rising list, as in cut(age, [25, 40, 60]).")
+    # The data's extreme would otherwise have a band to itself.
+    is_end = x.min() == breaks[0] if right else x.max() == breaks[-1]
+    is_closed = _state.setdefault("is_closed", bool(is_end and len(breaks) > 1))
+    band = np.searchsorted(breaks, x, "left" if right else "right")
+    band += is_closed * ((x == breaks[0]) if right else -1 * (x == breaks[-1]))
+    ends = ["-inf", *(f"{end:.15g}" for end in breaks), "inf"]
+    names = [f"({a}, {b}]" if right else f"[{a}, {b})" for a, b in pairwise(ends)]
+    names[0], names[-1] = f"({names[0][1:]}", f"{names[-1][:-1]})"
+    if is_closed:
+        at = 1 if right else -2
+        names[at] = f"[{names[at][1:-1]}]"
+    return pd.Series(pd.Categorical.from_codes(band, names)).cat.remove_unused_categories()
+
+
 def learner(name: str) -> Callable[..., Any]:
     """Return the function of this name."""
     if name in ("cr", "cc", "cs"):
         return partial(_cubic_spline, name)
-    return natural_spline if name == "ns" else TRANSFORMS[name]
+    return {"ns": natural_spline, "cut": cut}.get(name) or TRANSFORMS[name]

@@ -21,7 +21,9 @@ def read_places(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
 
 def _is_named(name: str, words: str, ending: str) -> bool:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    return ending in spaced or bool(re.search(rf"(?<![a-z])(?:{words})(?:d|dd|deg)?(?![a-z])", spaced))
+    return ending in spaced or bool(
+        re.search(rf"(?<![a-z])(?:{words})(?:d|dd|deg)?(?![a-z])", spaced)
+    )
 
 
 def refuse_degrees(term: str, names: Sequence[str], places: np.ndarray) -> None:

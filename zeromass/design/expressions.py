@@ -20,7 +20,7 @@ ROW_BY_ROW = (
     "sqrt square tan tanh where"
 ).split()
 BASES = "poly bs ns cr cc cs".split()
-LEARNT = ["center", "scale", "standardize", *BASES]
+LEARNT = ["center", "scale", "standardize", "cut", *BASES]
 CONTRASTS = (
     "Treatment Sum Helmert Diff Poly contr.treatment contr.sum contr.helmert contr.diff "
     "contr.poly contr.SAS"

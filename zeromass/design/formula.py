@@ -91,6 +91,8 @@ class RightSide:
         for call in self.calls:
             if (first := calls.setdefault(call.meaning, call)).settings != call.settings:
                 raise FormulaError(f"{first} and {call} are two terms for one thing. Keep one.")
+        for other in (other for call in self.calls for other in call.kind.other_calls(call)):
+            calls.setdefault(other.meaning, other)
         for term in self.groups:
             key = "".join(term.terms.split()), frozenset(term.columns), term.correlated, term.tie
             groups.setdefault(key, term)

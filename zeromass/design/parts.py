@@ -72,7 +72,7 @@ class Part:
         latent: list[Any] = []
         for call, term in zip_longest(formula.calls, saved.latent if saved else ()):
             if term is None:
-                term = call.kind(call, name, raw if call.columns else frame, weights)
+                term = call.kind.kind_for(call)(call, name, raw if call.columns else frame, weights)
                 term.share_with(latent)
             latent.append(term)
         part = cls(fixed, scaling, offsets, tuple(varying), tuple(latent))

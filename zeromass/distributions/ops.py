@@ -37,7 +37,7 @@ class KernelOp(Op):
 
 
 class Address(Op):
-    """The ``address`` of an object, which it keeps alive. It is no constant, as it may be pickled."""
+    """The ``address`` of an object, which it keeps alive. A constant would not survive pickling."""
 
     __props__ = ("owner",)
 

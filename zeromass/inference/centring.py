@@ -32,7 +32,9 @@ def recentre(target: Target, positions: np.ndarray) -> tuple[np.ndarray, np.ndar
     states = [target.state(position) for position in positions]
     terms = list(zip(target.sequences, target.state(centre).along_axes, strict=True))
     for own, typical in terms:
-        found = [_curvatures(target, state.vector, own.slots) for state in states[:_MOST_CURVATURES]]
+        found = [
+            _curvatures(target, state.vector, own.slots) for state in states[:_MOST_CURVATURES]
+        ]
         own.conditionals.centre(typical, np.maximum(np.mean(found, axis=0), 0))
         effects = np.mean([state.vector[own.slots] for state in states], axis=0)
         own.conditionals.pull(typical, own.conditionals.normals(typical, effects))

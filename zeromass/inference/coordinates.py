@@ -220,7 +220,9 @@ class Coordinates:
     def points(self, positions: np.ndarray) -> np.ndarray:
         """Return the points of some positions, if only globals share the axes and sds are logs."""
         n_global, points = len(self.axes), np.zeros(positions.shape)
-        points[:, :n_global] = np.linalg.solve(self.axes.T, (positions - self.centre).T[:n_global]).T
+        points[:, :n_global] = np.linalg.solve(
+            self.axes.T, (positions - self.centre).T[:n_global]
+        ).T
         low = self.positions(points.copy())[:, n_global:]
         high = self.positions(points + (np.arange(len(self.centre)) >= n_global))[:, n_global:]
         points[:, n_global:] = (positions[:, n_global:] - low) / (high - low)

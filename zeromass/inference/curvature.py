@@ -135,7 +135,10 @@ def explore(
 def at_start(target: Target, centre: np.ndarray, dense: int) -> Coordinates:
     """Return coordinates that know nothing of the posterior, with so many on their axes."""
     size, components = len(centre), _on_log_sds(target)
-    n_global, axes = int(components[0, 0]) if len(components) else size, np.diag(target.steps[:dense])
+    n_global, axes = (
+        int(components[0, 0]) if len(components) else size,
+        np.diag(target.steps[:dense]),
+    )
     unmoved = np.zeros(size - n_global), np.zeros((n_global, size - n_global))
     coordinates = Coordinates(target.log_posterior, centre, axes, components, *unmoved)
     if not np.isfinite(coordinates(np.zeros(size))[0]):

@@ -90,7 +90,7 @@ def _suited_to(
     n_global = len(last.axes)
     coordinates = replace(at_start(target, centre, n_global), axes=last.axes)
     coordinates = replace(coordinates, information=normal_precisions(coordinates, target) - 1)
-    coordinates = _decoupled(coordinates, positions[: _FEW], threads)[0]
+    coordinates = _decoupled(coordinates, positions[:_FEW], threads)[0]
     if final:
         coordinates = _stretched(*_decoupled(coordinates, positions, threads))
     return soften_sds(_whitened(coordinates, positions[: None if final else _SOME], threads))
@@ -98,7 +98,7 @@ def _suited_to(
 
 @interruptible()
 def tune_coordinates(target: Target, threads: int | None = None) -> Coordinates:
-    """Return coordinates in which the posterior is near a standard normal. They change the target."""
+    """Centre the target, and return coordinates in which it is near a standard normal."""
     n_global, rng = int(target.components[0, 0]), np.random.default_rng(0)
     coordinates = at_start(target, target.start, n_global)
     coordinates = _suited_to(target.start[None], coordinates, target, threads, final=False)

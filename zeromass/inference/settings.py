@@ -126,7 +126,9 @@ def check_room(spec: Specification, draws: int, chains: int = 1) -> None:
     """Refuse more draws of a model's parameters than can be held."""
     size = sum(len(part.labels) for part in spec.design.parts.values())
     for term in spec.latent:
-        size += (term.hidden + term.size + 1) * len(term.components) + sum(len(b.pairs) for b in term.blocks)
+        size += (term.hidden + term.size + 1) * len(term.components) + sum(
+            len(b.pairs) for b in term.blocks
+        )
     size += len(spec.likelihood.estimated)
     total = int(draws) * int(chains)
     if total * size > _MOST_VALUES:

@@ -25,6 +25,7 @@ from zeromass.design.terms import parse_terms
 from zeromass.design.values import Labels
 from zeromass.errors import ModelError
 from zeromass.latent import LatentTerm
+from zeromass.latent.splines import Spline
 
 type _State = dict[str, Any]
 
@@ -38,6 +39,8 @@ def _plain(value: Any) -> Any:
             return value
         case Clock():
             return {"clock": _plain(list(value))}
+        case Spline():
+            return {"spline": _plain(list(value))}
         case Grouping():
             sets = sorted(value.beside), sorted(value.numeric)
             return {"grouping": [value.columns, _levels(value.keys), _plain(value.labels), *sets]}
@@ -72,6 +75,7 @@ _MAKERS: dict[str, Any] = {
     "piecewise": interpolate.PPoly,
     "factor": lambda label, levels, spans, own: Labels(label, levels, None, spans, codings=own),
     "clock": Clock,
+    "spline": Spline,
     "grouping": lambda columns, keys, labels, *sets: Grouping(
         tuple(columns), pd.MultiIndex.from_arrays(keys), labels, *map(frozenset, sets)
     ),
@@ -130,7 +134,7 @@ def _rebuild_encoding(text: str, state: _State, legacy: bool) -> Encoding:
 
 
 def _bare_term(call: Call, part: str) -> LatentTerm:
-    term = call.kind.__new__(call.kind)
+    term = object.__new__(call.kind.kind_for(call))
     LatentTerm.__init__(term, call, part, pd.DataFrame(), np.zeros(0))
     return term
 

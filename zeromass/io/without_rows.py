@@ -19,6 +19,7 @@ from zeromass.inference.posterior import Draws
 from zeromass.inference.summary import SAMPLE_DIMS
 from zeromass.io.saved_design import rebuild_design
 from zeromass.io.saved_model import describe_slots, rebuild_slots
+from zeromass.latent import Field
 from zeromass.prediction.states import SAVED_LOGITS, States
 from zeromass.specification.arguments import read_arguments
 from zeromass.specification.specification import Specification, Tally
@@ -33,6 +34,11 @@ def groups_without_rows(
     """Return a fit's groups less its rows, with the diagnostics and states that those give."""
     if not spec.has_rows:
         return groups
+    for term in (term for term in spec.processes if isinstance(term, Field)):
+        raise ModelError(
+            f"{term.name} predicts from its value at each fitted place, so the file would show "
+            "where every row lies. Save the fit with its data."
+        )
     kept = {k: v for k, v in groups.items() if k not in ("observed_data", "constant_data")}
     # With no frame, no sentence names a row or a value.
     found = diagnose(replace(spec, frame=pd.DataFrame()), kept["posterior"], kept["sample_stats"])

@@ -9,4 +9,14 @@ from zeromass.latent.sequential.term import Sequential
 from zeromass.latent.series import AR1, RandomWalk
 from zeromass.latent.smooth import Smooth
 
-__all__ = ["AR1", "Areas", "Field", "GroupEffects", "LatentTerm", "Process", "RandomWalk", "Sequential", "Smooth"]
+__all__ = [
+    "AR1",
+    "Areas",
+    "Field",
+    "GroupEffects",
+    "LatentTerm",
+    "Process",
+    "RandomWalk",
+    "Sequential",
+    "Smooth",
+]

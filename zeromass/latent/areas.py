@@ -59,7 +59,9 @@ class Areas(Sequential):
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         area, column = self.areas.encode(frame), frame[self.areas.name]
         problem = f"{column.name!r} has an area that neighbors= did not name"
-        refuse_rows(column, area >= self.size, problem, "Correct it, or add it there and fit again.")
+        refuse_rows(
+            column, area >= self.size, problem, "Correct it, or add it there and fit again."
+        )
         return 1.0 * area[:, None]
 
     def conditionals(self) -> Conditionals:
@@ -77,6 +79,16 @@ class Areas(Sequential):
         variances = np.where(degrees > 0, free / car.scaling / np.maximum(degrees, 1), 1)
         gaps = values[self.variable("effect")] - means * (degrees > 0)
         return gaps, sd * np.sqrt(1 - share + share * variances)
+
+    def whitening(self, values: Values) -> sparse.csr_array:
+        """Take the areas as independent, as their true precision is dense."""
+        return sparse.eye_array(self.size, format="csr") / values[self.variable("sd")].mean()
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """A table of neighbours that gives the same term."""
+        ends = (self.adjacency + sparse.eye_array(self.size)).nonzero()
+        return pd.DataFrame({k: self.areas.labels[own] for k, own in enumerate(ends)})
 
     def _scales(self, values: Values) -> list[np.ndarray]:
         return [values[self.variable(suffix)][:, None] for suffix in ("sd", "share")]

@@ -95,6 +95,16 @@ class LatentTerm:
         return list(call.arguments) == [0]
 
     @classmethod
+    def kind_for(cls, call: Call) -> type[LatentTerm]:
+        """Return the class that learns a call, if its function serves several."""
+        return cls
+
+    @classmethod
+    def other_calls(cls, call: Call) -> list[Call]:
+        """Return the latent terms that it adds to a formula that lacks them."""
+        return []
+
+    @classmethod
     def fixed_terms(cls, call: Call) -> list[tuple[str, ...]]:
         """Return the ordinary terms that it adds to the formula, each as the factors it crosses."""
         return []

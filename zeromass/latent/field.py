@@ -58,7 +58,9 @@ class Field(Process):
         forms = [[0, 1, "by"]] + [[0, 1]] * (time is None)
         valid = time in (None, "ar1", "rw") and type(own_range) is bool and type(nearest) is int
         is_distinct = len(set(call.arguments.values())) == len(call.arguments)
-        return list(call.arguments) in forms and is_distinct and valid and 0 < nearest <= _MOST_NEAREST
+        return (
+            list(call.arguments) in forms and is_distinct and valid and 0 < nearest <= _MOST_NEAREST
+        )
 
     def __init__(self, call: Call, part: str, frame: pd.DataFrame, weights: np.ndarray) -> None:
         super().__init__(call, part, frame, weights)
@@ -89,7 +91,7 @@ class Field(Process):
         return {"range": self.range_variable} | super().parameters
 
     def parameter_priors(self) -> list[PriorSlot]:
-        """Return the range's penalised-complexity prior (Fuglstad and others 2019), and any rho's."""
+        """Give the range a prior of penalised complexity (Fuglstad and others 2019)."""
         short = _SHORT_RANGE * self.diagonal
         prior = InverseGamma(1, -math.log(_SHORT_CHANCE) * short)
         bounds = 0, _LONGEST_RANGE * self.diagonal

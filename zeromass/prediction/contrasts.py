@@ -100,8 +100,10 @@ class Contrasts:
             )
         values = levels if values is None and is_discrete else values
         is_step = what == "quantile" and spec.likelihood.family.discrete
-        if values is None and (asked["pairwise"] or is_step):
+        is_rough = column in spec.design.roles.plain_columns
+        if values is None and (asked["pairwise"] or is_step or is_rough):
             reason = "A count's quantile has no slope" if is_step else "A slope has no pairs"
+            reason = f"A field or series in {column!r} has no slope" if is_rough else reason
             raise ModelError(f"{reason}. Give values of {column!r} to contrast as values=.")
         by, level = selection.levels(asked["by"])
         count = len(values or "ab")
@@ -168,6 +170,8 @@ class Contrasts:
             return self.levels
         x = np.unique([*self.levels, *read_numbers(pd.Series(self.values or self.levels[:1]))])
         place = ((x - x[0]) / np.ptp(x) + np.linspace(0, 1, len(x))) / 2
+        if self.setter.column in self.setter.selection.spec.design.roles.plain_columns:
+            return x[np.unique(np.searchsorted(place, np.linspace(0, 1, _CURVE_POINTS)))].tolist()
         return np.interp(np.linspace(0, 1, _CURVE_POINTS), place, x).tolist()
 
     def curve_rows(self, draws: Draws) -> Population:

@@ -13,6 +13,7 @@ from zeromass.design.rows import Rows, blocks, number_distinct
 from zeromass.errors import ModelError, listing
 from zeromass.inference.posterior import Draws
 from zeromass.parallel import in_threads
+from zeromass.prediction.joint import Joint, count_new, jointly
 from zeromass.prediction.predictive import Predictive
 from zeromass.prediction.quantities import Setting, value_of
 from zeromass.prediction.selection import Selection
@@ -122,19 +123,23 @@ class Counterfactual:
         among, count = population.among, population.level.max() + 1
         kind, typical = number_distinct((p[among] for p in self._partners()), len(among))
         start, draws = self.rows(among, values[0]), draws.sized_for(len(among) * len(values))
-        origin, source = start.take(typical), Predictive(draws, self.seed)
         width = sum(part.matrix.shape[1] for part in start.parts.values())
 
         def of_values(some: list[Any]) -> np.ndarray:
             repeated = pd.Series(some, dtype=object).infer_objects().repeat(len(typical)).array
             moved = self.rows(np.tile(among[typical], len(some)), repeated)
+            chunks = jointly([draws], self.seed, [start, moved])
+            return np.concatenate([of_draws(*own.sets, own.seed, *own.rows) for own in chunks], 2)
+
+        def of_draws(draws: Draws, seed: int, start: Rows, moved: Rows) -> np.ndarray:
+            origin, source = start.take(typical), Predictive(draws, seed)
 
             def of_block(block: slice) -> np.ndarray:
                 kinds, local = np.unique(kind[block], return_inverse=True)
                 setting, sums = source.setting(start.take(block), given_data=False), []
                 first, averaging = self._parts(draws, setting), population.averaging(block, count)
                 before = source.setting(origin.take(kinds), given_data=False)
-                for number in range(len(some)):
+                for number in range(len(moved) // len(typical)):
                     rows, shifted = moved.take(number * len(typical) + kinds), dict(setting)
                     for key, after in source.setting(rows, given_data=False).items():
                         if (shift := after - before[key]).any():
@@ -155,16 +160,21 @@ class Counterfactual:
     ) -> np.ndarray:
         """Average quantities of each row's own two values and their distance apart."""
         draws, count = draws.sized_for(ends.size), everyone.level.max() + 1
-        source = Predictive(draws, self.seed)
 
         def of_rows(chunk: slice) -> np.ndarray:
             some, (low, high) = Population(*(own[chunk] for own in everyone)), ends[:, chunk]
-            sides, total = [self.rows(some.among, end) for end in (low, high)], np.zeros(1)
-            for block in blocks(len(low), len(draws), 3 * _BLOCK_VALUES):
-                settings = (source.setting(rows.take(block), given_data=False) for rows in sides)
-                found = quantities(*(self._parts(draws, s) for s in settings), (high - low)[block])
+            chunks = jointly([draws], self.seed, [self.rows(some.among, x) for x in (low, high)])
+            return np.hstack([of_draws(own, some, high - low) for own in chunks])
+
+        def of_draws(joint: Joint, some: Population, widths: np.ndarray) -> np.ndarray:
+            (own,), total = joint.sets, np.zeros(1)
+            source = Predictive(own, joint.seed)
+            for block in blocks(len(widths), len(own), 3 * _BLOCK_VALUES):
+                settings = (source.setting(r.take(block), given_data=False) for r in joint.rows)
+                found = quantities(*(self._parts(own, s) for s in settings), widths[block])
                 total = total + np.array([one @ some.averaging(block, count) for one in found])
             return total
 
         size = int(np.clip(ends.shape[1] // 8, 1000, ROWS_AT_A_TIME // 4))
+        size = ends.shape[1] if count_new(draws.spec, self.selection.rows) else size
         return sum(in_threads(of_rows, blocks(ends.shape[1], 1, size), self.label), np.zeros(1))

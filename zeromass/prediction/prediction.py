@@ -1,6 +1,6 @@
 """Predictions for the training rows or for new ones."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -21,6 +21,7 @@ from zeromass.inference.summary import (
     summarise_draws,
 )
 from zeromass.parallel import in_threads
+from zeromass.prediction.joint import count_new, jointly
 from zeromass.prediction.predictive import Predictive, row_blocks
 from zeromass.prediction.quantities import QUANTITIES
 from zeromass.prediction.selection import Selection
@@ -51,6 +52,8 @@ def heavy_tail_causes(spec: Specification, rows: Rows) -> str:
         if name not in rows.codes or np.any(rows.codes[name] >= term.size)
     ]
     beyond = "a predictor lies far from the rows that inform it, as where all of them are zero"
+    if count_new(spec, rows):
+        beyond = f"a row lies far from the fitted places or times, and where {beyond}"
     if not unseen:
         return f"It happens where {beyond}. Transform that predictor, or set a tighter prior."
     return (
@@ -97,7 +100,7 @@ class Prediction:
     ) -> Iterable[tuple[np.ndarray, T]]:
         """Return blocks of the rows by number, with what is computed of them."""
         rows, sets = self.selection.rows, filter(None, [self.draws, self.wide])
-        sources = [Predictive(draws.sized_for(len(rows)), self.seed) for draws in sets]
+        sources = [Predictive(d if d.compiled else d.sized_for(len(rows)), self.seed) for d in sets]
         stream = (Widened(*sources) if self.wide else sources[0]).streams(rows)
 
         def predict(block: np.ndarray) -> tuple[np.ndarray, T]:
@@ -105,6 +108,17 @@ class Prediction:
 
         size = BLOCK_VALUES // (10 if self.what == "quantile" else 1)  # Its search holds far more.
         return in_threads(predict, row_blocks(self.draws, rows, size), label)
+
+    def jointly(self, label: str | None = None) -> Iterator[Prediction]:
+        """Yield its draws in turn, with the rows' correlations. That may be just itself."""
+        rows, both = self.selection.rows, filter(None, [self.draws, self.wide])
+        if not count_new(self.draws.spec, rows):
+            yield self
+            return
+        sets = [draws.sized_for(len(rows)) for draws in both]
+        for (own, *wide), seed, (coded,) in jointly(sets, self.seed, [rows], label):
+            selection = replace(self.selection, rows=coded)
+            yield Prediction(own, next(iter(wide), None), selection, self.what, seed)
 
     def values(self, source: Source, rows: Rows) -> np.ndarray:
         """Return the quantity by (draw, row)."""
@@ -146,8 +160,11 @@ class Prediction:
         check_size(len(self.draws), len(index), remedy)
         result = np.full((len(self.draws), len(index)), np.nan)
         result[:, selection.unexposed] = QUANTITIES[self.what].unexposed
-        for block, values in self.blocks(self.values):
-            result[:, selection.rows.position[block]] = values
+        at = 0
+        for some in self.jointly():
+            for block, values in some.blocks(some.values):
+                result[at : at + len(values), selection.rows.position[block]] = values
+            at += len(some.draws)
         coords = {"chain": chains, "draw": draws, "row": index.to_flat_index().to_numpy()}
         shaped = result.reshape(len(chains), len(draws), len(index))
         return xr.DataArray(shaped, coords, ("chain", "draw", "row"), name=self.what)

@@ -96,17 +96,23 @@ class Predictive:
         """Return what decides the rows' distribution, leaving any absent grouping to average over.
 
         Without ``given_data`` a state has its probability before its group's rows. Without
-        ``draw_new``, new groups are left to average over too.
+        ``draw_new``, new groups, places and times are left to average over too.
         """
         terms, states = self._spec.group_effects, self._states
-        setting: Setting = self._inputs(rows, () if draw_new else terms)
+        processes = [] if draw_new else self._spec.processes
+        left_out = () if draw_new else (*terms, *(term.name for term in processes))
+        setting: Setting = self._inputs(rows, left_out)
+        for term in processes:
+            if moments := term.new_moments(self.draws.values, rows):
+                setting[term.part] += moments[0]
+                setting[term.variable("effect"), term.part] = moments[1][None]
         if states and given_data:
             setting = states.given_data(rows, setting)
-        for name, term in terms.items():
-            unknown = (rows.codes[name] >= term.size) & (not draw_new) if name in rows.codes else 1
+        for name, own in terms.items():
+            unknown = (rows.codes[name] >= own.size) & (not draw_new) if name in rows.codes else 1
             if np.any(unknown):
-                loadings = term.loadings(self.draws.values, rows)
-                setting |= {(name, part): own * unknown for part, own in loadings.items()}
+                loadings = own.loadings(self.draws.values, rows)
+                setting |= {(name, part): v * unknown for part, v in loadings.items()}
         return setting
 
     def evaluate(self, quantity: str, rows: Rows) -> np.ndarray:

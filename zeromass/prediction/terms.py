@@ -12,7 +12,7 @@ from zeromass.design.rows import Rows, blocks
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import keep_means, with_spread
 from zeromass.inference.summary import summarise
-from zeromass.latent import LatentTerm
+from zeromass.latent import Areas, LatentTerm, Smooth
 from zeromass.latent.base import Profile
 from zeromass.latent.components import Component
 from zeromass.prediction.prediction import Prediction, Source
@@ -20,12 +20,14 @@ from zeromass.prediction.selection import Selection
 
 _BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 20_000_000, 100, 1000
 
-type _Reported = tuple[Draws, Draws | None]
+type Reported = tuple[Draws, Draws | None]
 
 
-def _table(
-    reported: _Reported, compute: Callable[[Draws], np.ndarray], index: pd.Index, prob: float
+def summarise_term(
+    reported: Reported, compute: Callable[[Draws], np.ndarray], index: pd.Index, prob: float
 ) -> pd.DataFrame:
+    """Summarise values by (draw, item), with the spread of any wide draws."""
+
     def summary(values: np.ndarray) -> pd.DataFrame:
         return summarise(((at, values[:, at]) for at in blocks(*values.shape[::-1])), index, prob)
 
@@ -33,13 +35,16 @@ def _table(
     return with_spread(own, *wide) if wide else own
 
 
-def group_effects(reported: _Reported, prob: float) -> dict[str, pd.DataFrame]:
-    """Summarise each level's effect, for each part, grouping and column."""
+def group_effects(reported: Reported, prob: float) -> dict[str, pd.DataFrame]:
+    """Summarise each level's effect, for each part, grouping and column, and each area's."""
 
     def of(own: Component, labels: pd.Index) -> pd.DataFrame:
-        return _table(reported, lambda draws: own.draws(draws.values, "effect"), labels, prob)
+        return summarise_term(
+            reported, lambda draws: own.draws(draws.values, "effect"), labels, prob
+        )
 
-    return {
+    areas = (term for term in reported[0].spec.sequential if isinstance(term, Areas))
+    return {f"{t.part}: {t.name}": of(t.components[0], t.areas.labels) for t in areas} | {
         f"{own.part}: {own.label} by {term.name}": of(own, term.labels)
         for term in reported[0].spec.group_effects.values()
         for own in term.components
@@ -52,7 +57,7 @@ def _forms(vector: Vector | None) -> tuple[str, ...]:
     return tuple(Expression.parse(code).meaning for code in codes)
 
 
-def _smooth(reported: _Reported, term: LatentTerm, profile: Profile, prob: float) -> pd.DataFrame:
+def _smooth(reported: Reported, term: LatentTerm, profile: Profile, prob: float) -> pd.DataFrame:
     part, x = reported[0].spec.design.parts[term.part], profile.grid
     linear, line = np.zeros((len(x), len(part.labels))), _forms(profile.variable)
     for factors, span in part.fixed.spans.items():
@@ -61,17 +66,20 @@ def _smooth(reported: _Reported, term: LatentTerm, profile: Profile, prob: float
             linear[:, span] = x[:, None]
         elif len(factors) == 2 and len(others) == 1 and others[0] in _forms(profile.by):
             linear[:, span] = np.outer(x, profile.contrasts)
-    centred = (both := np.hstack([linear, profile.basis])) - both.mean(axis=0)
+    bases = {f"{term.part}_coef": linear, term.variable("effect"): profile.basis}
+    for other in part.latent if profile.by else ():  # A curve that all levels have in common.
+        if isinstance(other, Smooth) and not other.by and _forms(other.argument)[0] in line:
+            bases[other.variable("effect")] = other.spline(x)
 
     def curve(draws: Draws) -> np.ndarray:
-        effects = term.components[0].draws(draws.values, "effect")
-        return np.hstack([draws.values[f"{term.part}_coef"], effects]) @ centred.T
+        values = sum(draws.values[k].reshape(len(draws), -1) @ own.T for k, own in bases.items())
+        return values - np.mean(values, axis=1, keepdims=True)
 
     name = profile.variable.expression.label.replace("`", "")
-    return _table(reported, curve, pd.Index(x, name=name), prob)
+    return summarise_term(reported, curve, pd.Index(x, name=name), prob)
 
 
-def smooths(reported: _Reported, prob: float) -> dict[str, pd.DataFrame]:
+def smooths(reported: Reported, prob: float) -> dict[str, pd.DataFrame]:
     """Summarise each smooth along its variable, with its straight line, about its average."""
     terms = (term for part in reported[0].spec.design.parts.values() for term in part.latent)
     return {
@@ -95,7 +103,7 @@ def _explained(draws: Draws, selection: Selection, seed: int, label: str | None)
     return (explained := np.maximum(square - mean**2, 0)) / (explained + left)
 
 
-def r_squared(reported: _Reported, prob: float, seed: int, progress: bool) -> pd.DataFrame:
+def r_squared(reported: Reported, prob: float, seed: int, progress: bool) -> pd.DataFrame:
     """Summarise the Bayesian R² of Gelman and others (2019), with and without the groups."""
     given = Selection.counted(reported[0].spec, None)
     kinds = {"R²": given}

@@ -24,6 +24,7 @@ from zeromass.errors import (
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import NotedTable, Robust, with_spread
 from zeromass.inference.summary import as_table, explain_withheld, summarise_draws
+from zeromass.prediction.joint import count_new
 from zeromass.prediction.prediction import Prediction, Source, check_size, heavy_tail_causes
 from zeromass.prediction.quantities import QUANTITIES
 from zeromass.prediction.selection import Selection
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 # Values to spend on a table, and the fewest draws to which that may thin the posterior.
 _BUDGET, _FEWEST_DRAWS = 400_000_000, 1000
+# Drawing a field at a new place costs about so many of those.
+_NEW_POINT = 3
 _ADDING = [*(name for name, quantity in QUANTITIES.items() if quantity.adds), "occupied"]
 _OF_GROUPS = "occupied", "prob_occupied"
 _TITLES = {
@@ -142,7 +145,12 @@ class Summation:
 
     def _sums(self, prediction: Prediction, progress: bool) -> np.ndarray:
         """Return totals by (set, draw, level): of the estimates' draws, and any widened ones."""
+        label, found = "Summing" * progress, []
+        for some in prediction.jointly(label):
+            found.append(self._sums_of(some, label if some is prediction else None))
+        return np.concatenate(found, axis=1)
 
+    def _sums_of(self, prediction: Prediction, label: str | None) -> np.ndarray:
         def of_block(source: Source, rows: Any) -> tuple[np.ndarray, np.ndarray]:
             levels, local = np.unique(self.level[rows.position], return_inverse=True)
             members = summing(local) * (self.times[rows.position] * rows.repeats)[:, None]
@@ -155,14 +163,16 @@ class Summation:
 
         count = 2 if prediction.wide and not prediction.is_outcome else 1
         sums = np.zeros((count, len(prediction.draws), len(self.index)))
-        for _, (levels, found) in prediction.blocks(of_block, "Summing" * progress):
+        for _, (levels, found) in prediction.blocks(of_block, label):
             sums[..., levels] += found
         return sums
 
     def table(self, prob: float, robust: Robust | None, progress: bool) -> Total:
         """Return each level's summary."""
         check_probability("prob", prob)
-        most = max(_FEWEST_DRAWS, _BUDGET // len(self.prediction.selection.rows))
+        rows = self.prediction.selection.rows
+        cost = len(rows) + _NEW_POINT * count_new(self.prediction.draws.spec, rows)
+        most = max(_FEWEST_DRAWS, _BUDGET // cost)
         prediction, note = self.prediction.within_budget(most)
         spec, what = prediction.draws.spec, prediction.what
         summaries = (

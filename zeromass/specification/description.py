@@ -27,8 +27,12 @@ def describe(spec: Specification) -> str:
     lines |= {name: f"~ {formula}" for name, formula in roles.formulas.items()}
     lines |= {key: v for key in ("exposure", "repeats") if (v := getattr(roles, key)) is not None}
     lines |= {name: str(source) for name, source in roles.recording.items()}
-    if roles.whole_steps:
-        lines["time"] = f"{roles.state_time}, in steps of {spec.design.clock}"
+    clocks = {term.time: term.clock for term in spec.processes if term.clock}
+    clocks |= (
+        {roles.state_time: spec.design.clock} if roles.whole_steps and spec.design.clock else {}
+    )
+    if clocks:
+        lines["time"] = "; ".join(f"{name}, in steps of {clock}" for name, clock in clocks.items())
     lines["data"] = f"{total:,.0f} rows, {zeros / total:.1%} zeros"
     if incomplete:
         lines["data"] += f"; {incomplete:,} dropped for missing values"

@@ -13,7 +13,7 @@ from zeromass.design.groups import group_rows
 from zeromass.design.rows import Rows, RowsNotSaved
 from zeromass.errors import ModelError
 from zeromass.families import Parameter
-from zeromass.latent import GroupEffects, LatentTerm, Sequential
+from zeromass.latent import GroupEffects, LatentTerm, Process, Sequential
 from zeromass.priors.resolution import PriorSlot
 from zeromass.specification.uninformed import Uninformed
 from zeromass.zeros.likelihood import Likelihood
@@ -106,6 +106,11 @@ class Specification:
     def sequential(self) -> list[Sequential]:
         """The fields, series and areal effects."""
         return [term for term in self.latent if isinstance(term, Sequential)]
+
+    @property
+    def processes(self) -> list[Process]:
+        """Those of them that reach beyond the fitted rows: the fields and series."""
+        return [term for term in self.latent if isinstance(term, Process)]
 
     def is_constant(self, name: str) -> bool:
         """Say whether a part is one number. The mean spans the rows, so that every result does."""

@@ -49,8 +49,8 @@ class Coefficients:
                 to_raw = part.scaling.working_to_raw @ part.scaling.standard_to_working
                 pieces.append(Piece(f"{name}_coef", name, to_raw, np.full(len(to_raw), WIDTH)))
             for term in filter(_has_independent_effects, part.latent):
-                sds = np.full(term.size, np.sqrt(np.mean(values[term.variable("sd")] ** 2)))
-                pieces.append(Piece(term.variable("effect"), name, np.eye(term.size), sds, term))
+                sds = np.tile(np.sqrt(np.mean(values[term.variable("sd")] ** 2, axis=0)), term.size)
+                pieces.append(Piece(term.variable("effect"), name, np.eye(len(sds)), sds, term))
         return pieces
 
     @cached_property
@@ -82,7 +82,7 @@ class Coefficients:
         spec, slots = self.draws.spec, list[PriorSlot | None]()
         for piece in self.pieces:
             if piece.term:
-                slots += [None] * piece.term.size
+                slots += [None] * len(piece.to_raw)
             else:
                 slots += spec.coefficient_slots(piece.input) or [spec.priors[piece.input]]
         return slots
@@ -104,8 +104,10 @@ class Coefficients:
         """Return what each entry multiplies, by (row, entry)."""
         columns = []
         for piece in self.pieces:
-            if piece.term and (basis := piece.term.basis(rows, piece.term.components[0])):
-                columns.append(basis.times(piece.to_raw).T)
+            if term := piece.term:
+                bases = filter(None, (term.basis(rows, own) for own in term.components))
+                stacked = np.dstack([basis.times(np.eye(term.size)).T for basis in bases])
+                columns.append(stacked.reshape(len(rows), -1))
             elif piece.input in rows.parts:
                 columns.append(as_dense(rows.parts[piece.input].matrix @ piece.to_raw))
             else:
@@ -115,14 +117,19 @@ class Coefficients:
 
 @dataclass(frozen=True)
 class Effects:
-    """The effects of all groupings, by grouping, component and level."""
+    """The effects of all groupings by grouping, component and level, and of sequential terms."""
 
     draws: Draws
 
     @cached_property
+    def _terms(self) -> dict[Component, LatentTerm]:
+        terms = *self.draws.spec.group_effects.values(), *self.draws.spec.sequential
+        return {component: term for term in terms for component in term.components}
+
+    @cached_property
     def spans(self) -> dict[Component, slice]:
         """Each component's place."""
-        sizes = {c: t.size for t in self.draws.spec.group_effects.values() for c in t.components}
+        sizes = {component: term.size for component, term in self._terms.items()}
         ends = np.cumsum([0, *sizes.values()])
         return dict(zip(sizes, map(slice, ends[:-1], ends[1:], strict=True), strict=True))
 
@@ -131,12 +138,12 @@ class Effects:
 
     def matrix(self, name: str) -> sparse.csr_array:
         """Return what each effect adds to an input, by (row, effect)."""
-        spec = self.draws.spec
-        rows, matrix = spec.rows, sparse.csr_array((len(spec.rows), len(self)))
+        rows = self.draws.spec.rows
+        matrix = sparse.csr_array((len(rows), len(self)))
         for component in (own for own in self.spans if own.part == name):
-            values = spec.group_effects[component.term].column(rows, component)
-            at = np.arange(len(rows)), self.spans[component].start + rows.codes[component.term]
-            matrix += sparse.csr_array((values, at), matrix.shape)
+            if basis := self._terms[component].basis(rows, component):
+                at = np.arange(len(rows)), self.spans[component].start + basis.index[:, 0]
+                matrix += sparse.csr_array((basis.values[:, 0], at), matrix.shape)
         return matrix
 
     @cached_property
@@ -147,10 +154,11 @@ class Effects:
             root = term.covariance_root(self.draws.values)
             inverse = np.linalg.inv(np.linalg.cholesky((root @ root.mT).mean(axis=0)))
             maps.append(sparse.kron(inverse, sparse.eye_array(term.size)))
+        maps += [term.whitening(self.draws.values) for term in self.draws.spec.sequential]
         return sparse.block_diag(maps, "csr") if maps else sparse.csr_array((0, 0))
 
     def normals(self, draw: Draws) -> np.ndarray:
-        """Return the standard normals behind one draw's effects."""
+        """Return the standard normals behind one draw's group effects."""
         found = [np.zeros(0)]
         for term in draw.spec.group_effects.values():
             effects = [component.draws(draw.values, "effect")[0] for component in term.components]

@@ -236,8 +236,8 @@ class Sandwich:
         rows, claimed, count = self.spec.rows, self.claimed, cluster.max() + 1
         inside = np.full(len(self.effects), -1)
         for component, span in self.effects.spans.items():
-            codes = rows.codes[component.term]
-            if lies_within(codes, cluster).all():
+            codes = rows.codes.get(component.term)
+            if codes is not None and lies_within(codes, cluster).all():
                 inside[span.start + codes] = cluster
         own = np.flatnonzero(inside >= 0)
         columns, to_clusters = self._of_effects[own], summing(inside[own], count).T

@@ -105,7 +105,9 @@ class Conditionals:
         """Return the map from the values to their standard normals."""
         spreads, weights = np.split(self._slab(parameters), [self.size])
         means = sparse.csr_array((weights, self._parents, self._starts), (self.size, self.size))
-        return sparse.csr_array(sparse.diags_array(1 / spreads) @ (sparse.eye_array(self.size) - means))
+        return sparse.csr_array(
+            sparse.diags_array(1 / spreads) @ (sparse.eye_array(self.size) - means)
+        )
 
     def given_the_rest(
         self, parameters: np.ndarray, values: np.ndarray
@@ -115,13 +117,13 @@ class Conditionals:
         return gaps, precisions**-0.5
 
     def centre(self, parameters: np.ndarray, information: np.ndarray) -> None:
-        """Take the likelihood's curvature in each effect. The parameters are a sweep's, as below."""
+        """Take the likelihood's curvature in each effect. Its parameters are a sweep's."""
         self._information[:], self._pulls[:] = information * parameters[-2] ** 2, 0
         sweeps.pass_back(self.address, self._slab(parameters), self._information)
         self._information /= parameters[-2] ** 2
 
     def _variances(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each effect's sd given its parents, and the share of its variance that data leave."""
+        """Return each effect's sd given its parents, and the share of its variance that is left."""
         spreads = parameters[-2] * self.spreads(parameters[None])[0]
         return spreads, 1 / (1 + self._information * spreads**2)
 

@@ -45,7 +45,9 @@ class Intrinsic:
         self.region = csgraph.connected_components(adjacency, directed=False)[1]
         self._counts, size = np.bincount(self.region), len(self.region)
         anchors = np.bincount(np.unique(self.region, return_index=True)[1], minlength=size)
-        precision = sparse.csc_array(csgraph.laplacian(adjacency) + sparse.diags_array(1.0 * anchors))
+        precision = sparse.csc_array(
+            csgraph.laplacian(adjacency) + sparse.diags_array(1.0 * anchors)
+        )
         options = {"SymmetricMode": True}
         self._factor = splu(precision, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
         # What is eliminated last comes first.

@@ -96,6 +96,12 @@ class Process(Sequential):
         """Return rows that another term of this name coded, as this one would."""
         return rows.with_latent(self.part, self.name, self._numbered(self.columns(rows)[:, 1:]))
 
+    def followed_by(self, points: np.ndarray) -> Self:
+        """Return the same process with effects for these new points too."""
+        term = copy(self)
+        term.points, term.size = np.vstack([self.points, points]), self.size + len(points)
+        return term
+
     def only_at(self, rows: Rows) -> Self:
         """Return the same process with effects for these rows alone."""
         term = copy(self)
@@ -139,10 +145,11 @@ class Process(Sequential):
         both = np.vstack([self.points[used], points])
         return Beyond(self, used, self._conditionals(both, number[parents]))
 
-    def new_points(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def new_points(self, *sets: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' distinct points that have no effect, and each row's, or else -1."""
-        new, number = self.read(rows) < 0, np.full(len(rows), -1)
-        points, number[new] = distinct_points(self.columns(rows)[new, 1:])
+        columns = np.vstack([self.columns(rows) for rows in sets])
+        new, number = columns[:, 0] < 0, np.full(len(columns), -1)
+        points, number[new] = distinct_points(columns[new, 1:])
         return points, number
 
     def new_moments(self, values: Values, rows: Rows) -> tuple[np.ndarray, np.ndarray] | None:

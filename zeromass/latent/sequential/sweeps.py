@@ -45,7 +45,12 @@ def _locate(layout: Any, parameters: Floats) -> tuple[np.ndarray, Floats]:
         if not abs(x) < half:
             x, slope = (half if x > 0 else -half), (np.nan if math.isnan(x) else 0.0)
         t = x - math.floor(x)
-        shares = -t * (1 - t) ** 2, 2 + t * t * (3 * t - 5), t + t * t * (4 - 3 * t), t * t * (t - 1)
+        shares = (
+            -t * (1 - t) ** 2,
+            2 + t * t * (3 * t - 5),
+            t + t * t * (4 - 3 * t),
+            t * t * (t - 1),
+        )
         slopes = t * (4 - 3 * t) - 1, t * (9 * t - 10), 1 + t * (8 - 9 * t), t * (3 * t - 2)
         for k in range(slabs.size):
             corner = k // 4**axis % 4

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from zeromass.design.matrices import Basis
 from zeromass.design.rows import Rows
@@ -52,6 +53,11 @@ class Sequential(LatentTerm):
         effects = np.ascontiguousarray(values[self.variable("effect")])
         gaps, spreads = self.conditionals().given_the_rest(self.along_axes(values), effects)
         return gaps, spreads * values[self.variable("sd")][:, None]
+
+    def whitening(self, values: Values) -> sparse.csr_array:
+        """Return a map from its effects to about standard normals, at its mean parameters."""
+        typical = self.along_axes(values).mean(axis=0)
+        return self.conditionals().whitening(typical) / values[self.variable("sd")].mean()
 
     def report(
         self, variables: Variables, sds: Mapping, effects: Mapping, parameters: Mapping[str, Any]
