@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from matplotlib.figure import Figure
 from pytensor.tensor import TensorVariable
-from scipy import stats
+from scipy import special, stats
 
 import zeromass as zm
 from benchmarks.workers import add_worker_options, workers
@@ -24,6 +24,16 @@ GROUPS, SIZE = 20, 5
 G = np.repeat(np.arange(GROUPS), SIZE)
 X = np.tile(np.linspace(-1, 1, SIZE), GROUPS)
 Z = np.linspace(-1, 1, GROUPS)
+VISIT = np.tile(np.arange(SIZE), GROUPS)
+# Distinct places on a grid, and days with gaps.
+EAST, NORTH = np.divmod(np.random.default_rng(0).permutation(900)[: len(G)], 30)
+DAY = np.arange(len(G)) * 5 // 4
+COLUMNS = {"x": X, "z": Z[G], "g": G, "visit": VISIT, "east": EAST, "north": NORTH, "day": DAY}
+FIELD, SERIES = "mean_gp(east, north)", "mean_ar1(day)"
+LABELS = {
+    f"{FIELD}_effect": [f"{x:.1f}, {y:.1f}" for x, y in zip(EAST, NORTH, strict=True)],
+    f"{SERIES}_effect": DAY,
+}
 
 CHAINS, KEPT = 2, 100
 THINNINGS = (10, 40)
@@ -86,6 +96,7 @@ MEAN = {"mean_coef[Intercept]": ("Normal", 0.5, 0.5), "mean_coef[x]": ("Normal",
 COUNT = MEAN | {"mean_coef[Intercept]": ("Normal", 1.5, 0.5)}
 ZERO = {"zero_coef[Intercept]": ("Normal", -0.5, 0.6), "zero_coef[x]": ("Normal", 0, 0.5)}
 STATE = {"state_coef[Intercept]": ("Normal", -1, 0.6), "state_coef[z]": ("Normal", 0, 0.5)}
+CHANGES = {"stay_coef[Intercept]": ("Normal", 1, 0.6), "enter_coef[Intercept]": ("Normal", -1, 0.6)}
 POWER = {"phi": ("LogNormal", 0.7, 0.4), "p": ("Uniform", 1.1, 1.9)}
 SHAPE = {"shape": ("LogNormal", 0.7, 0.5)}
 
@@ -108,6 +119,26 @@ CASES = {
         MEAN | POWER | STATE | {"mean_g_sd": ("HalfNormal", 0.5)},
         {"formula": "y ~ x + (1 | g)", "zeros": zm.GroupState("~ z", group="g")},
     ),
+    "Tweedie, field": Case(
+        5,
+        "tweedie",
+        MEAN
+        | POWER
+        | {f"{FIELD}_sd": ("HalfNormal", 1), f"{FIELD}_range": ("LogNormal", 2.2, 0.4)},
+        {"formula": "y ~ x + gp(east, north)"},
+    ),
+    "Poisson, series": Case(
+        6,
+        "poisson",
+        MEAN | {f"{SERIES}_sd": ("HalfNormal", 1), f"{SERIES}_rho": ("Uniform", -0.5, 0.95)},
+        {"formula": "y ~ x + ar1(day)"},
+    ),
+    "Poisson, Markov state": Case(
+        7,
+        "poisson",
+        MEAN | STATE | CHANGES,
+        {"zeros": zm.MarkovState("~ z", group="g", time="visit")},
+    ),
     "Saddlepoint Tweedie (broken)": replace(
         TWEEDIE, arguments={"family": Saddlepoint()}, sound=False
     ),
@@ -126,6 +157,15 @@ def draw_parameters(case: Case, rng: np.random.Generator) -> dict[str, Any]:
     for part in ("mean", "zero"):
         if f"{part}_g_sd" in truth:
             truth[f"{part}_g_effect"] = rng.normal(0, truth[f"{part}_g_sd"], GROUPS)
+    for term in (own for own in (FIELD, SERIES) if f"{own}_sd" in truth):
+        if term == FIELD:
+            distances = np.hypot(EAST[:, None] - EAST, NORTH[:, None] - NORTH)
+            scaled = np.maximum(distances * np.sqrt(8) / truth[f"{term}_range"], 1e-12)
+            correlation = scaled * special.k1(scaled)
+        else:
+            correlation = truth[f"{term}_rho"] ** np.abs(DAY[:, None] - DAY)
+        normals = np.linalg.cholesky(correlation) @ rng.normal(size=len(G))
+        truth[f"{term}_effect"] = truth[f"{term}_sd"] * normals
     return truth
 
 
@@ -137,6 +177,8 @@ def _exp_predictor(values: Values, part: str) -> np.ndarray:
     predictor = values[f"{part}_coef[Intercept]"] + values[f"{part}_coef[{name}]"] * column
     if f"{part}_g_effect" in values:
         predictor = predictor + values[f"{part}_g_effect"][G]
+    if part == "mean":
+        predictor = predictor + sum(values[name] for name in LABELS if name in values)
     return np.exp(predictor)
 
 
@@ -154,11 +196,17 @@ def draw_response(family: str, truth: Values, rng: np.random.Generator) -> np.nd
         y = rng.gamma(truth["shape"], mu / truth["shape"])
         y = rng.poisson(y) if family == "negative_binomial" else y
     row_on, group_on = (rng.random(len(odds)) < 1 / (1 + odds) for odds in (row_odds, state_odds))
-    return y * row_on * group_on[G]
+    if "stay_coef[Intercept]" not in truth:
+        return y * row_on * group_on[G]
+    stay, enter = (special.expit(truth[f"{part}_coef[Intercept]"]) for part in ("stay", "enter"))
+    path = [group_on]
+    while len(path) < SIZE:
+        path.append(rng.random(GROUPS) >= np.where(path[-1], enter, stay))
+    return y * row_on * np.ravel(path, order="F")
 
 
 def quantities(values: Values, y: np.ndarray) -> dict[str, float]:
-    """Return what is ranked: every parameter, one group's effect, and a score of fit."""
+    """Return what is ranked: every parameter, one effect of each term, and a score of fit."""
     ranked = {name: value for name, value in values.items() if np.ndim(value) == 0}
     ranked |= {f"{name}[0]": value[0] for name, value in values.items() if np.ndim(value)}
     mu, row_odds, state_odds = (_exp_predictor(values, part) for part in ("mean", "zero", "state"))
@@ -175,6 +223,8 @@ def _thinned(posterior: xr.DataTree, truth: Values, thinning: int) -> list[dict[
         draws = posterior[variable].isel(draw=slice(thinning - 1, None, thinning))
         if label:
             draws = draws.sel({draws.dims[-1]: label})
+        elif name in LABELS:
+            draws = draws.sel({draws.dims[-1]: LABELS[name]})
         elif np.ndim(value):
             draws = draws.sortby(draws["g"].astype(int))
         columns[name] = draws.to_numpy().reshape(KEPT, *np.shape(value))
@@ -194,7 +244,7 @@ def replicate(name: str, index: int) -> tuple[dict[str, int], dict[str, int]]:
         truth = draw_parameters(case, rng)
         y = draw_response(case.family, truth, rng)
         try:
-            model = zm.Model(data={"y": y, "x": X, "z": Z[G], "g": G}, **arguments)
+            model = zm.Model(data={"y": y, **COLUMNS}, **arguments)
             break
         except zm.ZeromassError:
             if refused == MOST_REFUSALS:
@@ -219,11 +269,13 @@ def replicate(name: str, index: int) -> tuple[dict[str, int], dict[str, int]]:
     }
 
 
-def study(executor: Executor, replicates: int) -> dict[str, tuple[pd.DataFrame, pd.Series]]:
+def study(
+    executor: Executor, replicates: int, names: list[str]
+) -> dict[str, tuple[pd.DataFrame, pd.Series]]:
     """Return each case's ranks, a row for each replicate, and its counts of what went amiss."""
     futures = {
         name: [executor.submit(replicate, name, index) for index in range(replicates)]
-        for name in CASES
+        for name in names
     }
     results = {}
     for name, pending in futures.items():
@@ -317,6 +369,7 @@ def main() -> None:
     """Run the study, and fail unless the sound models pass and the broken one does not."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=1000, help="data sets for each model")
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     add_worker_options(parser)
     parser.add_argument("--figure", type=Path, default=Path("output/calibration.png"))
     options = parser.parse_args()
@@ -324,7 +377,7 @@ def main() -> None:
         parser.error("--replicates and --workers must be at least 1.")
     options.figure.parent.mkdir(parents=True, exist_ok=True)
     with workers(options) as executor:
-        results = study(executor, options.replicates)
+        results = study(executor, options.replicates, options.only)
     tests = sum(ranks.shape[1] for name, (ranks, _) in results.items() if CASES[name].sound)
     band = Band.simultaneous(options.replicates, tests)
     print(table(results, band))

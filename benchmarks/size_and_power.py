@@ -3,14 +3,14 @@
 import argparse
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, k1
 
 import zeromass as zm
 from benchmarks.workers import add_worker_options, workers
@@ -69,6 +69,8 @@ CASES = {
         {"zeros": zm.GroupState(group="g")},
         "zeros_in_time",
     ),
+    "field": Case(TWEEDIE | {"formula": "y ~ x + gp(lon, lat)"}, TWEEDIE, "mean_in_space"),
+    "series": Case(TWEEDIE | {"formula": "y ~ x + ar1(date)"}, TWEEDIE, "mean_in_time"),
     "lag in groups": Case({"formula": "y ~ x + log1p(before) + (1 | g)", "family": "poisson"}),
 }
 
@@ -108,6 +110,17 @@ def simulate_case(name: str, seed: int) -> pd.DataFrame:
         y = _tweedie(rng, 0.5 * x + field)
         return {"y": y, "field": field, "lon": places[:, 0], "lat": places[:, 1]}
 
+    def matern() -> dict[str, Any]:
+        places = rng.random((ROWS, 2))
+        scaled = np.linalg.norm(places[:, None] - places, axis=-1) * np.sqrt(8) / 0.1 + 1e-12
+        y = _tweedie(rng, 0.5 * x + 1.5 * np.linalg.cholesky(scaled * k1(scaled)) @ z)
+        return {"y": y, "lon": places[:, 0], "lat": places[:, 1]}
+
+    def latent_series() -> dict[str, Any]:
+        path = _in_steps(z, 1, lambda z, before: 0.6 * before + 0.8 * z)["y"]
+        days = pd.date_range("2020-01-01", periods=ROWS)
+        return {"y": _tweedie(rng, 0.5 * x + 1.5 * path), "date": days}
+
     def panel() -> dict[str, Any]:
         own = rng.normal(-0.5, 0.5, ROWS // 8)
         steps = _in_steps(
@@ -137,6 +150,8 @@ def simulate_case(name: str, seed: int) -> pd.DataFrame:
         "groups and exposure": lambda: _tweedie(rng, 0.5 * x + effect, t),
         "detection limit": traces,
         "Markov state": spells,
+        "field": matern,
+        "series": latent_series,
         "lag in groups": panel,
     }[name]()
     columns = {"x": x, "z": z, "g": g, "t": t} | (
@@ -211,11 +226,12 @@ def misfit_trial(name: str, seed: int) -> tuple[list[str], list[str]]:
     return failed(right), failed(right | wrong) if wrong else []
 
 
-def misfits(executor: Executor, count: int) -> Iterator[str]:
+def misfits(executor: Executor, count: int, names: Iterable[str] = CASES) -> Iterator[str]:
     """Yield the table of the default check on each kind of misfit."""
     yield f"| Truth | False alarms, of {count} | Wrong model caught | By its own statistic |"
     yield "|---|---|---|---|"
-    for name, case in CASES.items():
+    for name in names:
+        case = CASES[name]
         right, wrong = zip(*executor.map(partial(misfit_trial, name), range(count)), strict=True)
         own = sum(case.statistic in failed for failed in wrong)
         caught = f"{sum(map(bool, wrong))} | `{case.statistic}` {own}" if case.wrong else " | "
@@ -227,8 +243,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=50)
     parser.add_argument("--only", choices=studies, help="one of the two tables")
+    parser.add_argument("--truths", nargs="+", choices=CASES, default=CASES, help="of the misfits")
     add_worker_options(parser)
     options = parser.parse_args()
+    studies["misfits"] = partial(misfits, names=options.truths)
     with workers(options) as executor:
         for name in [options.only] if options.only else studies:
             for line in studies[name](executor, options.replicates):

@@ -10,8 +10,10 @@ import xarray as xr
 from zeromass.comparison import psis
 from zeromass.comparison.folds import holds_several_values, pointwise_scores
 from zeromass.comparison.leverage import high_leverage
+from zeromass.comparison.plan import Plan
 from zeromass.comparison.refits import Refitter, refit_scores
 from zeromass.comparison.scores import KFold, LeaveOneOut, by_unit, totals
+from zeromass.comparison.surroundings import with_surroundings
 from zeromass.comparison.units import Units, observations, thin_to_budget, written_out
 from zeromass.errors import ModelError, listing
 from zeromass.inference.posterior import Draws
@@ -22,6 +24,19 @@ _FEWEST_DRAWS = 100
 _MOST_RATIOS, _MOST_REFITS, _MOST_FOLDS = 100, 25, 10_000
 # Fitting a tail takes most of a millisecond, so past this many units it is done only where needed.
 _MOST_SMOOTHED = 1000
+_SURROUNDING_DRAWS = 1000
+
+
+def _trusted_scores(plan: Plan, draws: Draws, efficiency: float, label: str | None) -> np.ndarray:
+    """Return each unit's score, or NaN if it can't be trusted, and its Pareto k."""
+
+    def estimate(block: np.ndarray, of_y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        return psis.psis_loo(of_y, fitted, np.zeros(len(block)), efficiency, False)[0]
+
+    scores = np.empty((2, plan.n_units))
+    for block, (elpd, _, k), doubts in plan.scores(draws, estimate, label):
+        scores[:, block] = np.where(doubts | (k > good_k(len(draws))), np.nan, elpd), k
+    return scores
 
 
 def leave_one_out(
@@ -52,6 +67,14 @@ def leave_one_out(
         scores[:, block], distrusted[block] = found, doubts
         influence += by_draw
     elpd, in_sample, pareto_k = scores
+    heavy = np.flatnonzero((pareto_k > good_k(len(thinned))) & ~distrusted)
+    for count in dict.fromkeys([min(_SURROUNDING_DRAWS, len(draws)), len(draws)]):
+        if len(heavy) and (wider := with_surroundings(plan, draws, heavy)):
+            some = thin_to_budget(draws.thin(count), wider)
+            found = _trusted_scores(wider, some, min(1.0, ess / len(some)), label)[:, : len(heavy)]
+            mended = ~np.isnan(found[0])
+            elpd[heavy[mended]], pareto_k[heavy[mended]] = found[:, mended]
+            heavy = heavy[~mended]
     # Leverage means nothing where tight priors leave the draws no room to learn from a unit.
     distrusted |= high_leverage(spec, plan) & (in_sample - elpd > 1e-6)
     doubted = np.flatnonzero(distrusted | (pareto_k > good_k(len(thinned))))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from zeromass.comparison.own_values import OWN_VALUES, OwnValues
+from zeromass.comparison.own_values import OWN_VALUES, Integrated
 from zeromass.comparison.quadrature import Integrand, Quadrature
 from zeromass.design.periods import Periods
 from zeromass.design.rows import Rows, blocks, number_distinct, summing
@@ -72,7 +72,7 @@ class Marginal:
         unit: np.ndarray,
         removed: np.ndarray,
         codes: dict[Level, np.ndarray],
-        own_values: OwnValues | None = None,
+        own_values: Integrated | None = None,
     ) -> None:
         self._own_values = own_values if Level(OWN_VALUES) in codes else None
         order = np.argsort(-rows.y, kind="stable")

@@ -5,6 +5,7 @@ for one value at a time, so no unit and no coarser integral may span several.
 """
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -22,6 +23,23 @@ OWN_VALUES = "own (latent) values"
 def parts_moved(spec: Specification) -> list[str]:
     """Return the parts that have such terms. A part's values add up to one normal."""
     return list(dict.fromkeys(term.part for term in spec.sequential))
+
+
+class Integrated(Protocol):
+    """Latent values that move some ``parts`` by one normal each, within each group of rows."""
+
+    @property
+    def parts(self) -> list[str]:
+        """Those parts."""
+
+    def prepare(self, draws: Draws) -> Draws:
+        """Return the draws with what the other methods read."""
+
+    def gaps(self, values: Values, rows: Rows) -> dict[str, np.ndarray]:
+        """Return how far each part lies above its mean given the other values, by (draw, row)."""
+
+    def loadings(self, values: Values, rows: Rows) -> dict[str, np.ndarray]:
+        """Return how each part moves with the group's standard normals, by (normal, draw, row)."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +70,7 @@ class OwnValues:
         return cls(np.unique(group, return_inverse=True)[1], coinciding, parts_moved(spec))
 
     def prepare(self, draws: Draws) -> Draws:
-        """Return the draws with what the other methods read."""
+        """Add each value's distance from its mean given the rest, and its sd."""
         values = dict(draws.values)
         for term, among in self.coinciding.items():
             gaps, sds = term.given_the_rest(draws.values)
@@ -67,10 +85,10 @@ class OwnValues:
         return sums
 
     def gaps(self, values: Values, rows: Rows) -> dict[str, np.ndarray]:
-        """Return how far each part lies above its mean given the other values, by (draw, row)."""
+        """Add up those of each part's terms."""
         return self._sums(values, rows, "gap", 1)
 
     def loadings(self, values: Values, rows: Rows) -> dict[str, np.ndarray]:
-        """Return how each part moves with the group's standard normals, by (normal, draw, row)."""
+        """Give each part a normal, with the variance of all its terms."""
         variances, unit = self._sums(values, rows, "spread", 2), np.eye(len(self.parts))
         return {p: unit[k, :, None, None] * np.sqrt(variances[p]) for k, p in enumerate(self.parts)}

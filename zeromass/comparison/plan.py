@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from zeromass.comparison.levels import dimensions, nested_levels, takes_large_share, varying_groups
 from zeromass.comparison.marginal import Level, Marginal
-from zeromass.comparison.own_values import OWN_VALUES, OwnValues
+from zeromass.comparison.own_values import OWN_VALUES, Integrated, OwnValues
 from zeromass.comparison.quadrature import UNTRUSTED_ERROR
 from zeromass.design.groups import lies_within
 from zeromass.design.rows import BLOCK_VALUES, Rows, number_distinct, summing, whole_groups
@@ -52,7 +52,7 @@ class Plan:
     dimensions: int
     not_integrated: np.ndarray
     needs_integral: np.ndarray | None = None
-    own_values: OwnValues | None = None
+    own_values: Integrated | None = None
 
     @classmethod
     def make(

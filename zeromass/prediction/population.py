@@ -44,6 +44,17 @@ def population_average(
     return np.maximum(average(_square, 2) / share - mean**2, 0)
 
 
+def _squared_mean(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
+    return pt.sqr(likelihood.outcome(inputs).mean())
+
+
+def moments_of_mean(draws: Draws, inputs: Inputs, loadings: list[Inputs]) -> list[np.ndarray]:
+    """Return the mean and the variance of E[Y] over effects."""
+    mean = population_average(draws, "mean", inputs, loadings)
+    square = _expectation(draws, _squared_mean, 2, dict(inputs), loadings)
+    return [mean, np.maximum(square - mean**2, 0)]
+
+
 def covariance_of(parts: list[str], loadings: list[Inputs], shape: tuple[int, ...]) -> np.ndarray:
     """Return that of the parts' predictors over the effects, by (draw, row, part, part)."""
     covariance = np.zeros((*shape, len(parts), len(parts)))

@@ -22,8 +22,9 @@ from zeromass.inference.summary import (
 )
 from zeromass.parallel import in_threads
 from zeromass.prediction.joint import count_new, jointly
+from zeromass.prediction.population import moments_of_mean
 from zeromass.prediction.predictive import Predictive, row_blocks
-from zeromass.prediction.quantities import QUANTITIES
+from zeromass.prediction.quantities import QUANTITIES, split
 from zeromass.prediction.selection import Selection
 from zeromass.prediction.widened import Widened
 from zeromass.specification.specification import Specification
@@ -126,6 +127,15 @@ class Prediction:
             return source.occupied(rows)
         return source.simulate(rows) if self.what == "y" else source.evaluate(self.what, rows)
 
+    def _steadied(self, rows: Rows, source: Predictive, summary: np.ndarray) -> np.ndarray:
+        """Replace a withheld mean at a new place or time by one with its noise integrated out."""
+        spec, noisy = self.draws.spec, np.flatnonzero(np.isnan(summary[:, 1]))
+        has_groups = spec.group_effects.keys() <= rows.codes.keys()
+        if self.what == "mean" and has_groups and count_new(spec, some := rows.take(noisy)):
+            setting = split(source.setting(some, draw_new=False))
+            summary[noisy, :2] = mixture_moments(*moments_of_mean(source.draws, *setting))
+        return summary
+
     def _summary(self, source: Source, rows: Rows, prob: float) -> np.ndarray:
         withhold = not self.what.startswith("prob_")
         # A quantile too is a value of y, and may be 0 in most draws.
@@ -133,8 +143,10 @@ class Prediction:
         summarise = partial(summarise, is_outcome=self.what in ("y", "quantile"))
         if isinstance(source, Widened) and not self.is_outcome:
             both = map(summarise, source.both(self.what, rows))
+            both = map(partial(self._steadied, rows), (source.own, source.wide), both, strict=True)
             return with_spread(*(pd.DataFrame(own, columns=COLUMNS) for own in both)).to_numpy()
         summary = summarise(self.values(source, rows))
+        summary = summary if isinstance(source, Widened) else self._steadied(rows, source, summary)
         noisy = np.flatnonzero(~(summary[:, 1] > 0))
         if self.is_outcome and len(noisy) and not self.draws.spec.design.roles.recording:
             # Rare or heavy-tailed outcomes have exact moments at each draw, which vary far less.
