@@ -58,6 +58,7 @@ $(BIN)/python:
 peers: | $(BIN)/python
 	-$(BIN)/python -m venv .peers/superglm && .peers/superglm/bin/pip install --quiet superglm
 	-$(BIN)/python -m venv .peers/bambi && .peers/bambi/bin/pip install --quiet bambi nutpie "numba>=0.68"
+	-$(BIN)/python -m venv .peers/gpboost && .peers/gpboost/bin/pip install --quiet gpboost
 	-Rscript -e 'library(glmmTMB)' 2>/dev/null || test -d .peers/r \
 		|| micromamba create --yes --quiet --prefix .peers/r --channel conda-forge r-glmmtmb
 	-test -d .peers/r-tweedie \

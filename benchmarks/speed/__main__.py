@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from benchmarks.speed import features, fits, insurance, kernel, scale, width
+from benchmarks.speed import features, fits, insurance, kernel, scale, space_time, width
 
 parser = argparse.ArgumentParser(description=__doc__)
 parts = {
@@ -13,12 +13,17 @@ parts = {
         *(kernel.density, kernel.tails, fits.glmmtmb, fits.series, fits.bambi, fits.start_up),
         *(features.against_pymc, insurance.fremtpl2, fits.recording, scale.growth),
         *(width.width, width.search, features.widening, insurance.answers, features.every_feature),
+        *(space_time.cod, space_time.by_hand, space_time.latent_growth),
     )
 }
 parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-parser.add_argument("--data", type=Path, help="a folder that holds fremtpl2.csv.gz")
+parser.add_argument(
+    "--data", type=Path, help="a folder that holds the data sets that are not shipped"
+)
 options = parser.parse_args()
-parts |= {name: partial(parts[name], options.data) for name in ("fremtpl2", "answers")}
+parts |= {
+    name: partial(parts[name], options.data) for name in ("fremtpl2", "answers", "cod", "by_hand")
+}
 for name in options.only:
     print(f"\n{name}\n")
     for line in parts[name]():

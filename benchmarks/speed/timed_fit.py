@@ -18,13 +18,21 @@ if __name__ == "__main__":
     data, job = pd.read_csv(sys.argv[1]), json.loads(sys.argv[2])
     options, methods = job.pop("fit"), job.pop("then", [])
     if "zeros" in job:
-        kind, formula = job["zeros"]
-        job["zeros"] = getattr(zm, kind)(formula)
+        kind, formula, *more = job["zeros"]
+        job["zeros"] = getattr(zm, kind)(formula, **dict(*more))
+    index = job.pop("index", None)
+    grid = index and pd.read_csv(index.pop("grid"))
     began = time.perf_counter()
     fit = zm.Model(data=data, **job).fit(**options)
     found = fit.diagnostics
     result = _since(began) | {"ess": found.ess_bulk, "r_hat": found.r_hat, "k": found.pareto_k}
     result["columns"] = fit.idata["posterior"].sizes["mean_term"]
+    summary = fit.summary()
+    result["reported_ess"] = float(summary[["ess_bulk", "ess_tail"]].min(axis=None))
+    if index:
+        began = time.perf_counter()
+        fit.total(grid, progress=False, **index)
+        result["index"] = _since(began)
     for method in methods:
         began = time.perf_counter()
         made = getattr(fit, method)()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from zeromass.design.frames import as_frame, is_missing
+from zeromass.design.frames import as_frame, is_missing, read_labels
 from zeromass.design.groups import Grouping
 from zeromass.errors import DataError, ModelError, listing, refuse_rows
 
@@ -71,7 +71,7 @@ def read_adjacency(neighbors: Any, column: pd.Series) -> tuple[Grouping, sparse.
     # Those with rows keep the spelling that they have there.
     first_seen = np.unique(codes, return_index=True)[1][len(seen) :]
     labels = pd.Series([*seen.labels, *ends[name].iloc[first_seen]], name=name)
-    areas, number = Grouping.learn((name,), labels.astype("category").to_frame())
+    areas, number = Grouping.learn((name,), read_labels(labels).to_frame())
     pairs = number[one[apart]], number[other[apart]]
     adjacency = sparse.csr_array((np.ones(apart.sum()), pairs), (len(areas), len(areas)))
     return areas, sparse.csr_array(1.0 * (adjacency + adjacency.T > 0))

@@ -18,11 +18,11 @@ from zeromass.latent.sequential.process import COPY, PLACE, TIME, Process, keywo
 from zeromass.priors import InverseGamma
 from zeromass.priors.resolution import PriorSlot
 
-_MOST_NEAREST = 60
+_MOST_NEAREST, _FEW_PLACES = 60, 50
 # The default prior gives this chance to a range under this share of the region's diagonal.
 _SHORT_CHANCE, _SHORT_RANGE = 0.05, 0.02
-# Beyond this many diagonals a field is little but a second intercept.
-_LONGEST_RANGE = 2
+# In diagonals. Beyond the longest a field is little but a second intercept.
+_SHORTEST_RANGE, _LONGEST_RANGE = 1e-6, 2
 _RANGE_SPACING = 0.25
 # Places are rounded to this share of the diagonal, so that their units decide no ties.
 _GRAIN = 2.0**-30
@@ -94,7 +94,7 @@ class Field(Process):
         """Give the range a prior of penalised complexity (Fuglstad and others 2019)."""
         short = _SHORT_RANGE * self.diagonal
         prior = InverseGamma(1, -math.log(_SHORT_CHANCE) * short)
-        bounds = 0, _LONGEST_RANGE * self.diagonal
+        bounds = _SHORTEST_RANGE * self.diagonal, _LONGEST_RANGE * self.diagonal
         note = f"about {_SHORT_CHANCE:.0%} below {short:.4g}, and truncated at {bounds[1]:.4g}"
         own = PriorSlot(self.range_variable, None, prior, note, bounds, start=0.15 * self.diagonal)
         return [own] * (self.range_variable == self.variable("range")) + super().parameter_priors()
@@ -130,10 +130,14 @@ class Field(Process):
         return order[np.argsort(sets[order], kind="stable")] - len(given)
 
     def choose_parents(self, given: np.ndarray, points: np.ndarray, joint: bool) -> np.ndarray:
-        """Return the nearest places of a point's own copy, and as many from other times."""
-        both, count = np.vstack([given, points]), self.nearest
+        """Return the nearest places of a point's own copy, and as many from other times.
+
+        New places may lie far out, and get twice as many until they outnumber the fitted ones.
+        """
+        both, count = np.vstack([given, points]), self.nearest * (2 if len(given) else 1)
         members = pd.Series(sets := both[:, COPY] + both[:, TIME]).groupby(sets).indices
-        parents = np.full((len(both), count * (2 if self.clock else 1)), -1)
+        parents = np.full((len(both), 3 if self.clock else 1, count), -1)
+        metric = self._metric
         for key in np.unique(sets[len(given) :]):
             own = members[key]
             old, new = np.split(own, [np.searchsorted(own, len(given))])
@@ -141,23 +145,31 @@ class Field(Process):
                 found = nearest_earlier(both[own, PLACE], len(old), count)
             else:
                 found = nearest_among(both[old, PLACE], both[new, PLACE], count)
-            parents[new, :count] = np.append(own, -1)[found]
-            if self.clock is not None:
-                before = new[0] if joint else len(given)
-                parents[new, count:] = self._at_other_times(both, members, key, new, before)
-        return parents[len(given) :]
+            parents[new, 0] = np.append(own, -1)[found]
+            # Fitted and new points are searched apart, or a fine grid would hide the data.
+            pools = (0, len(given)), (len(given), new[0] if joint else 0)
+            for k, (first, last) in enumerate(pools if self.clock else (), 1):
+                others = _at_other_times(both, members, key, range(first, last))
+                found = nearest_among(both[others, 1:] * metric, both[new, 1:] * metric, count)
+                parents[new, k] = np.append(others, -1)[found]
+            if joint:
+                parents[new[len(old) + _FEW_PLACES :], :, self.nearest :] = -1
+        return parents[len(given) :].reshape(len(points), -1)
 
-    def _at_other_times(
-        self, points: np.ndarray, members: dict, time: float, new: np.ndarray, before: int
-    ) -> np.ndarray:
-        times, sides = np.array([t for t, own in members.items() if own[0] < before]), []
-        for side in (times[times < time][::-1], times[times > time]):
-            own = np.concatenate([new[:0], *(members[t] for t in side[:_MOST_TIMES])])
-            own = own[own < before]
-            # A place's nearest time says all that its further ones would.
-            sides.append(own[number_distinct(points[own, PLACE].T, len(own))[1]])
-        others = np.concatenate(sides)
-        spacing = (len(np.unique(self.points[:, TIME])) / self.size / 2) ** 0.5
-        metric = [_STEP_DISTANCE * spacing, 1, 1]
-        found = nearest_among(points[others, 1:] * metric, points[new, 1:] * metric, self.nearest)
-        return np.append(others, -1)[found]
+    @property
+    def _metric(self) -> list[float]:
+        """The scales of time and of the two coordinates, in a distance between points."""
+        spacing = (len(pd.unique(self.points[:, TIME])) / self.size / 2) ** 0.5
+        return [_STEP_DISTANCE * spacing, 1, 1]
+
+
+def _at_other_times(points: np.ndarray, members: dict, time: float, pool: range) -> np.ndarray:
+    """Return those of a pool of points that may be parents of some at a time."""
+    reaching = (t for t, own in members.items() if own[0] < pool.stop and own[-1] >= pool.start)
+    times, sides = np.fromiter(reaching, float), []
+    for side in (times[times < time][::-1], times[times > time]):
+        own = np.concatenate([np.zeros(0, np.intp), *(members[t] for t in side[:_MOST_TIMES])])
+        own = own[(pool.start <= own) & (own < pool.stop)]
+        # A place's nearest time says all that its further ones would.
+        sides.append(own[number_distinct(points[own, PLACE].T, len(own))[1]])
+    return np.concatenate(sides)

@@ -13,5 +13,5 @@ fit <- sdmTMB(density ~ 0 + fyear + depth_scaled + depth_scaled2, data = d, mesh
 fitted <- clock()
 index <- get_index(predict(fit, newdata = grid, return_tmb_object = TRUE), area = 4,
                    bias_correct = TRUE)
-cat(sprintf('{"fit": %f, "index": %f, "first_index": %f}\n',
-            fitted - began, clock() - fitted, index$est[1]))
+cat(sprintf('{"version": "%s", "seconds": %f, "index": %f}\n',
+            packageVersion("sdmTMB"), clock() - began, clock() - fitted))

@@ -125,7 +125,7 @@ class Process(Sequential):
     def _conditionals(self, points: np.ndarray, parents: np.ndarray) -> Conditionals:
         """Return those of some points, of which the last have these parents."""
         n_given, axes = len(points) - len(parents), self.axes()
-        parents = np.sort(parents, axis=1)  # The last found is then the last needed.
+        parents = np.sort(parents, axis=1)  # A sweep then waits for its latest value last.
         starts = np.append(np.zeros(n_given + 1, np.intp), np.cumsum((parents >= 0).sum(axis=1)))
         graph = starts, parents[parents >= 0]
         at = partial(krige, np.ascontiguousarray(points[:, 1:]), *graph, matern_pieces(), n_given)
