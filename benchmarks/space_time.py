@@ -127,7 +127,7 @@ class Study:
         tables = [own.total(self.grid, by="year", times=4, **_QUIET) for own in (usual, doubled)]
         medians = [own["median"] for own in self.records["pcod_tw_iid_nomesh"]["derived"]["index"]]
         errors = tables[0]["median"] / medians - 1
-        yield f"The index's medians are {errors.min():+.1%} to {errors.max():+.1%} from the record's."
+        yield f"The medians are {errors.min():+.1%} to {errors.max():+.1%} from the record's."
         cells = self.grid.sample(500, random_state=0)
         logs = (np.log(own.predict_draws(cells, "mean", seed=1)) for own in (usual, doubled))
         dims = ["chain", "draw"]

@@ -147,7 +147,7 @@ def test_centring_changes_neither_the_posterior_nor_its_effects(mixed):
             volume += np.log(whitening / np.diag(moves[:-1] - moves[-1])).sum()
         assert target.log_posterior(position)[0] == pytest.approx(plain + volume, abs=1e-4)
 
-    value, gradient = target.log_posterior(centred[0])
+    gradient = target.log_posterior(centred[0])[1]
     n_global = int(target.components[0, 0])
     for move in [*np.eye(n_global, len(gradient)), *rng.normal(size=(3, len(gradient)))]:
         ends = [target.log_posterior(centred[0] + step * move)[0] for step in (1e-6, -1e-6)]

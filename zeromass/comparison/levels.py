@@ -34,7 +34,7 @@ def nested_levels(spec: Specification, rows: Rows, groups: Iterable[str]) -> lis
             # These rows may not show that it is coarser than a state that its effects move.
             moves_state = any(part in spec.design.roles.state_parts for part in parts)
             below = sum(coarser) if moves_state or group == OWN_VALUES else len(levels) - sum(finer)
-            more = [*levels[:below], Level(group), *levels[below:]]
+            more = [*levels[: int(below)], Level(group), *levels[int(below) :]]
             levels = levels if Level(OWN_VALUES) in more[:-1] else more
     return levels
 

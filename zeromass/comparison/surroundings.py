@@ -107,14 +107,14 @@ def _direction(precision: sparse.csr_array, pulled: np.ndarray) -> sparse.csr_ar
 
 
 def with_surroundings(plan: Plan, draws: Draws, units: np.ndarray) -> Plan | None:
-    """Return a plan for some units of one that has own values, if it can. Further units are idle."""
+    """Return a plan for some units of one that has own values, if it can. Others follow them."""
     spec, rows = draws.spec, plan.rows
     if plan.own_values is None or {term.part for term in spec.processes} != {
         *plan.own_values.parts
     }:
         return None
     first = np.unique(plan.unit, return_index=True)[1][units]
-    directions, moves = {}, {}
+    directions, moves = dict[Process, sparse.csr_array](), {}
     for part in plan.own_values.parts:
         terms = [term for term in spec.processes if term.part == part]
         basis = sparse.hstack([summing(term.read(rows), term.size) for term in terms], "csr")

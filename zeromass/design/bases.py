@@ -86,4 +86,5 @@ def learner(name: str) -> Callable[..., Any]:
     """Return the function of this name."""
     if name in ("cr", "cc", "cs"):
         return partial(_cubic_spline, name)
-    return {"ns": natural_spline, "cut": cut}.get(name) or TRANSFORMS[name]
+    own: dict[str, Callable[..., Any]] = {"ns": natural_spline, "cut": cut}
+    return own.get(name) or TRANSFORMS[name]

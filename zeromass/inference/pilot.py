@@ -107,7 +107,7 @@ def tune_coordinates(target: Target, threads: int | None = None) -> Coordinates:
         points = run_nuts(coordinates, draws=_DRAWS * thin, seed=run, cores=threads, **_RUN)[0]
         if not np.isfinite(points).all():
             raise KeyboardInterrupt
-        points = rng.permutation(np.vstack(points[:, ::thin]))
+        points = rng.permutation(points[:, ::thin].reshape(-1, len(target.start)))
         own = points[:, :n_global]
         distance = np.abs(own.mean(axis=0) / np.maximum(own.std(axis=0), 1)).max()
         final = run == _MOST_RUNS - 1 or (run > 0 and distance < _SETTLED)

@@ -129,9 +129,10 @@ class Counterfactual:
             repeated = pd.Series(some, dtype=object).infer_objects().repeat(len(typical)).array
             moved = self.rows(np.tile(among[typical], len(some)), repeated)
             chunks = jointly([draws], self.seed, [start, moved])
-            return np.concatenate([of_draws(*own.sets, own.seed, *own.rows) for own in chunks], 2)
+            return np.concatenate(list(map(of_draws, chunks)), axis=2)
 
-        def of_draws(draws: Draws, seed: int, start: Rows, moved: Rows) -> np.ndarray:
+        def of_draws(joint: Joint) -> np.ndarray:
+            (draws,), seed, (start, moved) = joint
             origin, source = start.take(typical), Predictive(draws, seed)
 
             def of_block(block: slice) -> np.ndarray:

@@ -77,7 +77,7 @@ class Conditionals:
     def _fill(self, number: int) -> int:
         """Return a slab's address, or 0 for a failure: an exception can't cross compiled code."""
         try:
-            nodes = np.unravel_index(number, self._addresses.shape)
+            nodes = map(int, np.unravel_index(number, self._addresses.shape))
             slab = self._weigh(*map(Axis.value, self._axes, nodes, strict=True))
             slab = self._slabs.setdefault(number, np.ascontiguousarray(slab, np.float32))
         except BaseException:

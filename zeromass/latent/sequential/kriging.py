@@ -45,9 +45,9 @@ def _covariances(near: Floats, count: int, rho: float, pieces: Floats, out: Floa
     at = 0
     for i in range(count):
         for j in range(i + 1):
-            k = np.uint64(out[at])
-            t = out[at] - k
-            in_space = ((pieces[k, 0] * t + pieces[k, 1]) * t + pieces[k, 2]) * t + pieces[k, 3]
+            n = np.uint64(out[at])
+            t = out[at] - n
+            in_space = ((pieces[n, 0] * t + pieces[n, 1]) * t + pieces[n, 2]) * t + pieces[n, 3]
             out[at] = in_space * _in_time(times[i], times[j], rho)
             at += 1
         out[at - 1] *= 1 + _NUGGET

@@ -17,6 +17,7 @@ from zeromass.distributions.kernel.elementary import accumulate, log
 from zeromass.distributions.kernel.pointers import call_for_status, floats, pointer, record
 
 LAYOUT = record("size starts parents information pulls n_axes axes slabs fill widest")
+# Unsigned indices below spare numba its test for negative ones.
 # Values whose weights are interpolated together, and then used while they are in the cache.
 RUN = 64
 
@@ -71,7 +72,7 @@ def _stored(slab: int, first: int, count: int) -> np.ndarray:
 
 
 @internal
-def _blend(slabs: np.ndarray, mix: Floats, first: int, count: int, out: Floats) -> None:
+def _blend(slabs: np.ndarray, mix: Floats, first: Any, count: Any, out: Floats) -> None:
     """Interpolate some entries. A slab holds every d, and then the parents' weights."""
     for k in range(0, slabs.size, 4):
         a, b = _stored(slabs[k], first, count), _stored(slabs[k + 1], first, count)
@@ -149,9 +150,9 @@ def _backward(
         at, count, own = size + np.int64(first), np.int64(starts[end] - first), parents[first:]
         _blend(slabs, mix[0], at, count, weights)
         for step in range(end - run):
-            i = np.uint64(end - 1 - step)
-            by_mean = left[i] * by_value[i] + other[i]
-            for j in range(starts[i] - first, starts[i + np.uint64(1)] - first):
+            k = np.uint64(end - 1 - step)
+            by_mean = left[k] * by_value[k] + other[k]
+            for j in range(starts[k] - first, starts[k + np.uint64(1)] - first):
                 parent = own[j]
                 by_value[parent] += weights[j] * by_mean
                 by_weight[j] = values[parent] * by_mean
@@ -174,7 +175,7 @@ def _backward(
 
 
 @internal
-def _along(slabs: np.ndarray, mix: Floats, first: int, slopes: Floats) -> float:
+def _along(slabs: np.ndarray, mix: Floats, first: Any, slopes: Floats) -> float:
     """Return the sum of products of some slopes and what ``_blend`` would give."""
     total, count = 0.0, slopes.size
     for k in range(0, slabs.size, 4):
