@@ -49,6 +49,7 @@ nav:
   - Models:
       - Choosing a model: models.md
       - Formulas and data: formulas.md
+      - Space and time: space_time.md
       - Priors: priors.md
       - Exposure and recording: exposure.md
       - Fitting: fitting.md

@@ -32,7 +32,12 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+SLOW = {"space_time.md": [pytest.mark.slow]}
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(path, id=path.name, marks=SLOW.get(path.name, [])) for path in PAGES]
+)
 def test_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {}
