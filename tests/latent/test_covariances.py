@@ -217,3 +217,11 @@ def test_new_places_and_times_have_the_dense_conditional_distribution(term):
     z = stats.norm.ppf((np.arange(2000)[:, None] + 0.5) / 2000)
     expected = np.log(stats.poisson.pmf(new["y"], np.exp(mean + sds * z)).mean(axis=0))
     assert np.abs(scores - expected).mean() < 0.04
+
+
+def test_a_groups_chance_of_no_positive_allows_for_the_series_at_new_times():
+    model = counts("y ~ ar1(t)", survey(20)[0])
+    fit = fit_at(model, 4000, **{"mean_ar1(t)_sd": 1.5, "mean_ar1(t)_rho": 0.8})
+    found = fit.prob_all_zero({"t": [200, 201], "g": ["a", "a"]}, group="g")["mean"].item()
+    effects = stats.multivariate_normal(cov=2.25 * in_time([0, 1], 0.8), seed=0).rvs(200_000)
+    assert found == pytest.approx(np.exp(-np.exp(effects).sum(axis=1)).mean(), abs=0.015)

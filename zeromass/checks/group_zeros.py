@@ -17,20 +17,21 @@ from zeromass.design.rows import Rows, number_distinct, summing
 from zeromass.errors import DataError, ModelError
 from zeromass.inference.posterior import Draws
 from zeromass.inference.summary import summarise
+from zeromass.prediction.joint import with_new_points
 from zeromass.prediction.selection import Selection
 
 _MOST_PAIRS = 200_000
 _BUDGET, _FEWEST_DRAWS = 400_000_000, 400
 
 
-def _fresh_groups(draws: Draws, new: Any, group: str | None) -> tuple[Plan, pd.Index]:
-    """Return a plan whose units are the groups, with distinct rows that are all 0."""
+def _fresh_groups(draws: Draws, new: Any, group: str | None) -> tuple[Draws, Plan, pd.Index]:
+    """Return draws, and a plan whose units are the groups, with their distinct rows at 0."""
     spec = draws.spec
     group = group or spec.own_group
     if group is None:
         raise ModelError("This model has no grouping of its own. Name a column with group=.")
     selection = Selection.counted(spec, new)
-    frame, rows = selection.frame, selection.rows
+    frame, (draws, rows) = selection.frame, with_new_points(draws, selection.rows)
     require_columns(frame, spec.design.roles.recording_columns)
     labels, unit = group_rows(frame.iloc[rows.position], "group", group)
     if absent := [name for name in spec.design.groupings if name not in rows.codes]:
@@ -46,7 +47,7 @@ def _fresh_groups(draws: Draws, new: Any, group: str | None) -> tuple[Plan, pd.I
             "These groups have more or other new effects than can be integrated out. Simulate "
             'them with predict_draws(new, what="y") instead.'
         )
-    return _plan(draws, rows, unit, levels), labels
+    return draws, _plan(draws, rows, unit, levels), labels
 
 
 def _is_own(draws: Draws, rows: Rows, unit: np.ndarray, name: str, group: str) -> bool:
@@ -90,14 +91,14 @@ def _all_zero(draws: Draws, plan: Plan) -> Iterator[tuple[np.ndarray, np.ndarray
 
 def prob_all_zero(draws: Draws, new: Any, group: str | None, prob: float) -> pd.DataFrame:
     """Summarise the probability that each group has no positive."""
-    plan, labels = _fresh_groups(draws, new, group)
+    draws, plan, labels = _fresh_groups(draws, new, group)
     draws = draws.thin(max(_FEWEST_DRAWS, _BUDGET // plan.evaluations))
     return summarise(_all_zero(draws, plan), labels, prob)
 
 
 def zero_covariance(draws: Draws, new: Any, group: str | None, prob: float) -> pd.DataFrame:
     """Summarise the mean covariance of the zero indicators of two rows of each group."""
-    plan, labels = _fresh_groups(draws, new, group)
+    draws, plan, labels = _fresh_groups(draws, new, group)
     rows, unit, counts = plan.rows, plan.unit, plan.rows.repeats
     if (total := (np.bincount(unit) ** 2).sum() // 2) > _MOST_PAIRS:
         raise ModelError(

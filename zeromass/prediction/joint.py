@@ -17,7 +17,7 @@ from zeromass.latent.sequential.process import Beyond
 from zeromass.parallel import in_threads
 from zeromass.specification.specification import Specification
 
-_BLOCK_VALUES, _FEWEST_DRAWS = 4_000_000, 100
+_BLOCK_VALUES, _MOST_HELD, _FEWEST_DRAWS = 4_000_000, 40_000_000, 100
 
 
 class Joint(NamedTuple):
@@ -59,3 +59,12 @@ def jointly(
 
     size = max(_BLOCK_VALUES, _FEWEST_DRAWS * width)
     return in_threads(of_chunk, blocks(len(sets[0]), width, size), label)
+
+
+def with_new_points(draws: Draws, rows: Rows) -> tuple[Draws, Rows]:
+    """Return as many draws as can be held with effects for every row, and those rows."""
+    if not (count := count_new(draws.spec, rows)):
+        return draws, rows
+    chunks = list(jointly([draws.thin(max(_FEWEST_DRAWS, _MOST_HELD // count))], 0, [rows]))
+    values = {k: np.concatenate([own.sets[0].values[k] for own in chunks]) for k in draws.values}
+    return replace(draws, values=values), chunks[0].rows[0]
