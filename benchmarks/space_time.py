@@ -41,7 +41,9 @@ class Study:
             pd.read_csv(data / name) for name in ("nc_sids.csv", "hubbard_warbler.csv.gz")
         )
         self.counties = {"family": "poisson", "exposure": "births74"}
-        self.counties["neighbors"] = {"county": pd.read_csv(data / "nc_sids_edges.csv")}
+        # In both directions, so that a county that is left out is still an area.
+        pairs = pd.read_csv(data / "nc_sids_edges.csv").to_numpy()
+        self.counties["neighbors"] = {"county": np.vstack([pairs, pairs[:, ::-1]])}
         self.fit = cache(lambda name: zm.Model(**self.arguments(name)).fit(**_QUIET))
 
     def arguments(self, name: str) -> dict[str, Any]:

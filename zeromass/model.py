@@ -43,8 +43,10 @@ class Model:
     data : DataFrame
         A pandas, polars or Arrow table, or a dict of columns. It is copied.
     family : str or Family, optional
-        ``"tweedie"``, ``"gamma"``, ``"lognormal"``, ``"poisson"``, ``"negative_binomial"`` or
-        ``"bernoulli"``, or an object such as ``zm.families.Tweedie(p=1.5)``. By default it is the
+        For amounts, ``"tweedie"``, ``"gamma"``, ``"lognormal"`` or ``"generalized_gamma"``. For
+        counts, ``"poisson"``, ``"negative_binomial"``, ``"negative_binomial_1"`` or
+        ``"com_poisson"``. For shares, ``"bernoulli"``, ``"binomial"``, ``"beta_binomial"`` or
+        ``"beta"``. Or an object such as ``zm.families.Tweedie(p=1.5)``. By default it is the
         Tweedie, and a response that looks like counts is refused.
     zeros : Mechanism or list, optional
         Where zeros come from, beyond the family's own: ``zm.Hurdle()``, ``zm.Inflated()``,
@@ -55,12 +57,19 @@ class Model:
     exposure : str, optional
         A column of time at risk, area or the like, which multiplies the number of events. The
         response is the total, and ``mean_coef`` describes the rate.
+    trials : int or str, optional
+        The number, or the column, that a binomial or beta-binomial count is out of.
     repeats : str, optional
         A column that says how many identical rows each row stands for.
     detection_limit : float or str, optional
         Values below this number, or this column, were recorded as 0.
     resolution : float or str, optional
         Values were rounded to the nearest multiple of this.
+    upper_limit : float or str, optional
+        Values above this were recorded as this. A column may be infinite where there is none.
+    sampling_weights : str, optional
+        A column of a survey's inverse inclusion probabilities, on any scale. They weight the
+        likelihood, checks, totals, effects and scores, and intervals become design-based.
     neighbors : dict, optional
         For the column in each ``car(area)``, its pairs of adjoining areas: a table with two
         columns, or anything with ``to_adjlist()``. An island is paired with itself.
@@ -90,9 +99,12 @@ class Model:
         zeros: Mechanism | Sequence[Mechanism] | None = None,
         dispersion: str = "~ 1",
         exposure: str | None = None,
+        trials: int | str | None = None,
         repeats: str | None = None,
         detection_limit: float | str | None = None,
         resolution: float | str | None = None,
+        upper_limit: float | str | None = None,
+        sampling_weights: str | None = None,
         neighbors: Mapping[str, Any] | None = None,
         priors: Mapping[str, Prior] | None = None,
         missing: str = "raise",
@@ -107,6 +119,9 @@ class Model:
             repeats=repeats,
             detection_limit=detection_limit,
             resolution=resolution,
+            upper_limit=upper_limit,
+            trials=trials,
+            sampling_weights=sampling_weights,
             neighbors=neighbors,
             priors=priors,
             missing=missing,

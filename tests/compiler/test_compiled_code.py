@@ -30,7 +30,7 @@ from zeromass.distributions import lowering
 from zeromass.distributions.bulk import bulk_function
 from zeromass.distributions.evaluation import numpy_function
 from zeromass.distributions.kernel import compiler, disk
-from zeromass.distributions.ops import tweedie_rows
+from zeromass.distributions.ops import kernel_rows
 from zeromass.zeros.likelihood import Likelihood
 
 PACKAGE = Path(zm.__file__).parent
@@ -238,7 +238,7 @@ def expressions(inputs, seed, with_kernel):
         pool.append(result.astype("float64"))
     if with_kernel:
         y, mean = pt.maximum(inputs["by_row"], 0), pt.exp(inputs["full"])
-        pool.append(tweedie_rows("logpdf", y, mean, pt.exp(inputs["by_draw"]), 1.5) + pool[-1])
+        pool.append(kernel_rows("logpdf", y, mean, pt.exp(inputs["by_draw"]), 1.5) + pool[-1])
     return pool[len(inputs) :]
 
 

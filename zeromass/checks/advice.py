@@ -62,7 +62,7 @@ class _Candidates:
         self.sizes = self.reads(RightSide("1", sum(offsets, ()))) | {self.roles.exposure}
         response = self.roles.response
         outcomes = {*self.roles.observed.values(), *self.reads(RightSide(response))}
-        self.barred = self.sizes | outcomes | {self.roles.repeats}
+        self.barred = self.sizes | outcomes | {self.roles.repeats, self.roles.sampling_weights}
 
     def reads(self, formula: RightSide) -> set[str | None]:
         return set(formula.uses(set(self.spec.frame.columns), self.roles.legacy).columns)
@@ -107,7 +107,7 @@ class _Candidates:
 
     def amounts(self, name: str) -> Changes | None:
         """Change the family of amounts, with a hurdle if the zeros were the family's."""
-        if self.family.discrete or self.family.name == name:
+        if self.family.discrete or self.family.bounded or self.family.name == name:
             return None
         if not self.family.has_zeros or (isinstance(self.row, Hurdle) and not self.roles.exposure):
             return {"family": name}
@@ -147,7 +147,13 @@ class _Candidates:
 
     def overdispersed(self) -> Changes | None:
         lacks = self.family.discrete and "dispersion" not in self.formulas
-        return {"family": "negative_binomial"} if lacks and self.family.has_amounts else None
+        name = "beta_binomial" if self.family.takes_trials else "negative_binomial"
+        return {"family": name} if lacks and self.family.has_amounts else None
+
+    def counts(self, name: str) -> Changes | None:
+        """Change the family of counts that have no upper end."""
+        is_open = self.family.discrete and not self.family.bounded
+        return {"family": name} if is_open and self.family.name != name else None
 
     def of(self, finding: Finding, column: str | None) -> Iterator[Changes | None]:
         """Yield the changes for a finding's topic. ``column`` is its predictor or grouping."""
@@ -172,13 +178,15 @@ class _Candidates:
         elif topic == "spread_along":
             yield self.add("dispersion", self.terms("dispersion", column))
             yield self.overdispersed()
+            yield self.counts("negative_binomial_1") if column is None and not above else None
             yield self.amounts("gamma") if self.family.has_zeros else None
         elif topic == "total":  # A Gamma's estimate of the mean holds whatever the tails are.
             yield self.amounts("gamma")
             yield self.add("dispersion", self.terms("dispersion", None))
         elif topic == "positives":
-            yield self.overdispersed() if above else None
+            yield self.overdispersed() if above else self.counts("com_poisson")
             yield self.amounts("lognormal" if above else "gamma")
+            yield self.amounts("generalized_gamma")
             yield self.add("dispersion", self.terms("dispersion", None))
         elif topic == "group" and column is not None:
             yield from self.of_groups(column)

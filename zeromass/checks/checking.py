@@ -103,6 +103,8 @@ def check_draws(
     subject = Subject(title(spec), request.group, how, prior, len(draws), spec, neighbours, lag)
     cells, groups = [own.take(copies) for own in request.by], None if lag else request.groups
     request = replace(request, by=cells, groups=groups and groups.take(copies))
+    if spec.design.roles.sampling_weights:
+        request = replace(request, weights=spec.rows.weights[copies])
     if (process := spec.likelihood.process) and process.whole_steps:
         request = replace(request, spells=Spells(process.periods(spec.rows.take(copies))))
     draws = draws.thin(max(_FEWEST_REPLICATES, _BUDGET // len(copies)))

@@ -13,7 +13,7 @@ from zeromass.comparison.plan import Plan
 from zeromass.comparison.units import merge_equal
 from zeromass.design.frames import require_columns
 from zeromass.design.groups import group_rows, lies_within
-from zeromass.design.rows import Rows, number_distinct, summing
+from zeromass.design.rows import WEIGHT, Rows, number_distinct, summing
 from zeromass.errors import DataError, ModelError
 from zeromass.inference.posterior import Draws
 from zeromass.inference.summary import summarise
@@ -37,7 +37,8 @@ def _fresh_groups(draws: Draws, new: Any, group: str | None) -> tuple[Draws, Pla
     if absent := [name for name in spec.design.groupings if name not in rows.codes]:
         raise DataError(f"new needs the column {absent[0]!r}, to say which rows share a group.")
     zeros = dict.fromkeys(("y", *spec.design.roles.observed), np.zeros(len(rows)))
-    rows, _, first = merge_equal(replace(rows, data={**rows.data, **zeros}), unit)
+    data = {name: own for name, own in rows.data.items() if name != WEIGHT} | zeros
+    rows, _, first = merge_equal(replace(rows, data=data), unit)
     unit = unit[first]
     own = [name for name in varying_groups(spec, rows) if _is_own(draws, rows, unit, name, group)]
     apart = {name: _apart(codes, unit) for name, codes in rows.codes.items()}

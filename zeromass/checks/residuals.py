@@ -6,6 +6,7 @@ from scipy.special import ndtri
 
 from zeromass.comparison.marginal import Marginal
 from zeromass.comparison.units import Units
+from zeromass.design.recording import is_at_limit
 from zeromass.inference.posterior import Draws
 
 _BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 2_000_000, 100, 1000
@@ -32,6 +33,8 @@ def loo_residuals(draws: Draws, seed: int) -> pd.DataFrame:
     for block, *found in plan.over_blocks(chances, len(draws)):
         above[block], at[block] = found
     at *= (plan.rows.y == 0) | spec.is_discrete
+    capped = is_at_limit(plan.rows.data)
+    above, at = above * ~capped, np.where(capped, above, at)
     row, kind = units.reported, same[units.reported]
     within = np.random.default_rng(seed).random(len(row)) * at[kind]
     beyond = np.clip(above[kind] + within, 1e-300, 1 - 1e-16)

@@ -14,6 +14,7 @@ from zeromass.design.rows import summing
 from zeromass.errors import ModelError
 
 _MOST_BARS = 12
+_QUANTILES = {"positive_q90": 0.9, "positive_q99": 0.99, "positive_max": 1.0}
 # Groups of a size get a histogram of their own if they are this many, and this share of all.
 _COMMON_COUNT, _COMMON_SHARE = 10, 0.1
 HISTOGRAM, BY_SHARE = "groups_with_zeros", "groups_with_zero_share"
@@ -77,6 +78,8 @@ class Statistics:
     ----------
     amounts
         Whether the positives can vary.
+    weights
+        The rows' sampling weights, if they have any.
     """
 
     by: list[Cells]
@@ -84,6 +87,7 @@ class Statistics:
     own: Mapping[str, Callable[[np.ndarray], float]] = field(default_factory=dict)
     amounts: bool = True
     spells: Spells | None = None
+    weights: np.ndarray | None = None
 
     def __call__(self, y: np.ndarray) -> dict[Statistic, np.ndarray]:
         """Take values by (data set, row). A statistic is NaN where there are too few positives."""
@@ -122,12 +126,17 @@ class Statistics:
         self, y: np.ndarray, zero: np.ndarray, cells: Cells, members: sparse.csr_array
     ) -> dict[Statistic, np.ndarray]:
         def total(values: np.ndarray) -> np.ndarray:
+            values = values if self.weights is None else values * self.weights
             return values.sum(axis=1, keepdims=True) if cells.column is None else values @ members
 
         kinds = {"zeros": total(zero)}
         if self.amounts:
-            count = np.bincount(cells.codes) - kinds["zeros"]
-            mean = total(y) / np.maximum(count, 1)
+            count = (
+                np.bincount(cells.codes) - kinds["zeros"]
+                if self.weights is None
+                else total(1 - zero)
+            )
+            mean = total(y) / np.where(count > 0, count, 1)
             deviations = (y - (mean if cells.column is None else mean[:, cells.codes])) * (1 - zero)
             kinds["positive_mean"] = np.where(count > 0, mean, np.nan)
             freedom = np.where(count > 1, count - 1, np.nan)
@@ -139,9 +148,15 @@ class Statistics:
         }
 
     def _upper_tail(self, y: np.ndarray, zero: np.ndarray) -> dict[Statistic, np.ndarray]:
+        if self.weights is not None:  # A sample's maximum estimates no population's.
+            shares = np.where(zero.all(axis=1)[:, None], 1, self.weights * (1 - zero))
+            found = np.quantile(y, [0.9, 0.99], axis=1, weights=shares, method="inverted_cdf")
+            return dict(
+                zip(map(Statistic, _QUANTILES), np.where(found > 0, found, np.nan), strict=False)
+            )
         ordered, count = np.sort(y, axis=1), y.shape[1] - zero.sum(axis=1)
         result = {}
-        for name, level in (("positive_q90", 0.9), ("positive_q99", 0.99), ("positive_max", 1.0)):
+        for name, level in _QUANTILES.items():
             place = -1 - count + np.ceil(level * count - 1e-9)
             values = ordered[np.arange(len(y)), place.astype(int)]
             result[Statistic(name)] = np.where(count > 0, values, np.nan)
@@ -154,28 +169,33 @@ class Statistics:
 
     def _of_groups(self, zero: np.ndarray) -> dict[Statistic, np.ndarray]:
         sizes = self._group_members.sum(axis=0)
-        zeros, share = zero @ self._group_members, zero.mean(axis=1, keepdims=True)
-        squares = (zero.shape[1] * share * (1 - share))[:, 0]
-        products = ((zeros - sizes * share) ** 2).sum(axis=1) - squares
+        weights = (
+            np.ones(len(sizes))
+            if self.weights is None
+            else self.weights @ self._group_members / sizes
+        )
+        zeros, rows = zero @ self._group_members, sizes @ weights
+        share = zeros @ weights / rows
+        products = (zeros - sizes * share[:, None]) ** 2 @ weights - rows * share * (1 - share)
         result = {
-            Statistic("all_zero_groups"): (zeros == sizes).sum(axis=1),
-            Statistic("any_positive_groups"): (zeros < sizes).sum(axis=1),
-            Statistic("one_positive_groups"): (zeros == sizes - 1).sum(axis=1),
-            Statistic("zero_covariance"): products / ((sizes * (sizes - 1)).sum() or np.nan),
+            Statistic("all_zero_groups"): (zeros == sizes) @ weights,
+            Statistic("any_positive_groups"): (zeros < sizes) @ weights,
+            Statistic("one_positive_groups"): (zeros == sizes - 1) @ weights,
+            Statistic("zero_covariance"): products / (sizes * (sizes - 1) @ weights or np.nan),
         }
-        return result | _histograms(zeros, sizes.astype(int))
+        return result | _histograms(zeros, sizes.astype(int), weights)
 
 
-def _histograms(zeros: np.ndarray, sizes: np.ndarray) -> dict[Statistic, np.ndarray]:
+def _histograms(
+    zeros: np.ndarray, sizes: np.ndarray, weights: np.ndarray
+) -> dict[Statistic, np.ndarray]:
     """Count groups by their zeros: within each common size, or else by their share of zeros."""
     distinct, counts = np.unique(sizes, return_counts=True)
     common = counts >= min(max(_COMMON_COUNT, _COMMON_SHARE * len(sizes)), len(sizes))
     if counts[common].sum() < len(sizes) / 2:
         fifth = np.minimum(5 * zeros // sizes, 4)
         labels = (f"{20 * k}% to {20 * k + 20}%" for k in range(5))
-        return {
-            Statistic(BY_SHARE, None, v): (fifth == k).sum(axis=1) for k, v in enumerate(labels)
-        }
+        return {Statistic(BY_SHARE, None, v): (fifth == k) @ weights for k, v in enumerate(labels)}
     result, bars = {}, _MOST_BARS + 1 if common.sum() == 1 else _MOST_BARS // 2
     for size in distinct[common]:
         width, own = -(-(size + 1) // bars), zeros[:, sizes == size]
@@ -183,7 +203,8 @@ def _histograms(zeros: np.ndarray, sizes: np.ndarray) -> dict[Statistic, np.ndar
             high = min(low + width - 1, size)
             label = str(low) if low == high else f"{low} to {high}"
             label += f" of {size}" * (len(distinct) > 1)
-            result[Statistic(HISTOGRAM, None, label)] = ((own >= low) & (own <= high)).sum(axis=1)
+            inside = (own >= low) & (own <= high)
+            result[Statistic(HISTOGRAM, None, label)] = inside @ weights[sizes == size]
     return result
 
 

@@ -68,8 +68,10 @@ def axes_of(spec: Specification, frame: pd.DataFrame, fitted: np.ndarray) -> lis
     """Return the fitted mean, each predictor and the exposure, unless they are constant."""
     amounts, roles, copies = spec.likelihood.family.has_amounts, spec.design.roles, spec.copies()
     # An exposure has an axis of its own, and other remedies than the predictors have.
-    fitted = fitted / np.exp(spec.rows.data.get("log_exposure", 0))
-    label = "the fitted rate" if roles.exposure else "the fitted mean"
+    fitted = (
+        fitted / np.exp(spec.rows.data.get("log_exposure", 0)) / spec.rows.data.get("trials", 1)
+    )
+    label = "the fitted rate" if roles.exposure or roles.trials else "the fitted mean"
     # Rounded, so that equal means are one cell however they were summed.
     unit = 10 ** (np.floor(np.log10(fitted.clip(1e-300, 1e300))) - 3)
     rounded = pd.Series(np.round(fitted.clip(0, 1e300) / unit) * unit, name=label)
@@ -100,7 +102,8 @@ class Trends:
         codes = (axis.cells.codes + at for axis, at in zip(axes, self._starts, strict=False))
         everything = np.zeros(int(spec.rows.repeats.sum()), np.int32)
         self._codes = np.stack([everything, *codes], axis=1, dtype=np.int32)
-        self._members = _membership(self._codes, self._starts[-1])
+        self._weights = spec.rows.weights[spec.copies()]
+        self._members = _membership(self._codes, self._starts[-1], self._weights)
         self.width = 2 * len(_NAMES) * self._starts[-1]
 
     def at(self, fitted: Fitted, y: np.ndarray, replicate: np.ndarray) -> np.ndarray:
@@ -113,7 +116,7 @@ class Trends:
             sums[..., _NAMES.index("score")] -= sums[..., _NAMES.index("information")]
             for own, values in zip(sums, (y, replicate), strict=True):
                 at_zero = fitted.information * (values == 0)
-                own[:, 0, _NAMES.index("square")] += np.einsum("ij,ij->i", at_zero, at_zero)
+                own[:, 0, _NAMES.index("square")] += np.square(at_zero) @ self._weights
         return sums
 
     def _positives(self, fitted: Fitted, y: np.ndarray) -> np.ndarray:
@@ -128,7 +131,8 @@ class Trends:
         values = np.column_stack([np.ones(len(at)), amount, added, score**2, spread, spread**2])
         (draw, row), count = np.divmod(at, y.shape[1]), self._starts[-1]
         codes = self._codes[row] + (draw * count).astype(np.int32)[:, None]
-        return (_membership(codes, len(y) * count) @ values).reshape(len(y), count, -1)
+        members = _membership(codes, len(y) * count, self._weights[row])
+        return (members @ values).reshape(len(y), count, -1)
 
     def conclude(self, sums: np.ndarray) -> dict[Statistic, Discrepancy]:
         """Return the total, the dispersion, and the statistics of each axis."""
@@ -171,13 +175,18 @@ class Trends:
         factors = np.exp((sizes * unit).clip(-100, 100))
         deviates = ratio(scores[0].mean(axis=0), np.sqrt(variances[0].mean(axis=0)))
         quantity = "positive_mean" if quantity == "mean" and self._of_positives else quantity
-        return Discrepancy(factors[0], factors[1:], _misfit(axis, quantity, sums, deviates))
+        misfit = _misfit(
+            axis, np.bincount(axis.cells.codes, self._weights), quantity, sums, deviates
+        )
+        return Discrepancy(factors[0], factors[1:], misfit)
 
 
-def _membership(codes: np.ndarray, count: int) -> sparse.csc_array:
+def _membership(codes: np.ndarray, count: int, weights: np.ndarray) -> sparse.csc_array:
     """Return the matrix that sums rows into cells, from each row's cell on each axis."""
     starts = np.arange(0, codes.size + 1, codes.shape[1], dtype=codes.dtype)
-    return sparse.csc_array((np.ones(codes.size), codes.ravel(), starts), (count, len(codes)))
+    return sparse.csc_array(
+        (weights.repeat(codes.shape[1]), codes.ravel(), starts), (count, len(codes))
+    )
 
 
 def _scores(quantity: str, sums: dict[str, np.ndarray]) -> tuple[np.ndarray, ...]:
@@ -192,12 +201,14 @@ def _scores(quantity: str, sums: dict[str, np.ndarray]) -> tuple[np.ndarray, ...
     return relative - count, ratio(sums["spread_square"], typical**2) - 2 * relative + count, count
 
 
-def _misfit(axis: Axis, quantity: str, sums: dict[str, np.ndarray], deviates: np.ndarray) -> Misfit:
+def _misfit(
+    axis: Axis, sizes: np.ndarray, quantity: str, sums: dict[str, np.ndarray], deviates: np.ndarray
+) -> Misfit:
     """Return the cell that is furthest off, among those that are clearly so."""
     count, amount, spread = (sums[name].mean(axis=1) for name in ("count", "y", "spread"))
     values = {
-        "zeros": 1 - count / axis.sizes,
-        "mean": amount / axis.sizes,
+        "zeros": 1 - count / sizes,
+        "mean": amount / sizes,
         "positive_mean": ratio(amount, count),
         "spread": ratio(ratio(spread, count), (spread.sum(axis=1) / count.sum(axis=1))[:, None]),
     }[quantity]

@@ -14,7 +14,7 @@ from zeromass.comparison.new_scores import log_scores
 from zeromass.comparison.scores import KFold, Observations, by_unit, standard_error, totals
 from zeromass.comparison.units import clusters_of
 from zeromass.design.frames import complete_rows, require_columns
-from zeromass.design.recording import check_recorded
+from zeromass.design.recording import with_largest_at_limit
 from zeromass.design.rows import Rows, summing
 from zeromass.errors import ModelError, check_probability, figure_text
 from zeromass.inference.posterior import Draws
@@ -23,6 +23,7 @@ from zeromass.inference.summary import summarise_draws
 from zeromass.prediction.joint import count_new
 from zeromass.prediction.prediction import Prediction, Source, check_size
 from zeromass.prediction.selection import Selection
+from zeromass.specification.identification import check_outcomes
 from zeromass.specification.specification import Specification
 
 if TYPE_CHECKING:
@@ -44,9 +45,9 @@ def observed_rows(spec: Specification, new: Any) -> Selection:
     frame = frame.iloc[complete_rows(frame, needed, design.roles.drop_missing)]
     selection = Selection.counted(spec, frame).asking("y", None).written_out()
     rows, y = selection.rows, design.outcomes(frame).iloc[selection.rows.position]
-    spec.likelihood.family.check_data(y, {})
-    check_recorded(y, rows.data)
-    return replace(selection, rows=replace(rows, data={**rows.data, "y": y.to_numpy()}))
+    data = with_largest_at_limit({**rows.data, "y": y.to_numpy()}, design.roles.largest)
+    check_outcomes(spec.likelihood.family, pd.Series(data["y"], y.index, name=y.name), {}, rows)
+    return replace(selection, rows=replace(rows, data=data))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -84,14 +85,15 @@ def _replicated(
     def simulate(source: Source, some: Rows) -> tuple[np.ndarray, list[float]]:
         y = source.simulate(some)
         lower, upper = summarise_draws(y, prob)[:, 2:4].T
-        within = (((lower <= v) & (v <= upper)).sum() for v in (some.y, y))
+        within = (np.sum(((lower <= v) & (v <= upper)) @ some.weights) for v in (some.y, y))
         return y, [next(within), next(within) / count]
 
     for block, (y, covered) in prediction.blocks(simulate, "Simulating" * progress):
         inside += covered
         for codes, total in zip(codings, sums, strict=True):
             present, local = np.unique(codes[block], return_inverse=True)
-            members = summing(local).toarray() if len(present) <= _BINS else summing(local)
+            members = (summing(local) * prediction.selection.rows.weights[block, None]).tocsr()
+            members = members.toarray() if len(present) <= _BINS else members
             total[..., present] += [y @ members, (y == 0).astype(float) @ members]
     return sums, inside
 
@@ -133,9 +135,12 @@ class Evaluation:
         check_size(len(prediction.draws), 2 * len(levels), "Use fewer levels in by=.")
         self.prob, self._robust, self._n_draws = prob, robust, len(own)
         self._roles, labels = spec.design.roles, selection.frame.index[rows.position]
-        self.pointwise = pd.Series(log_scores(own, rows, labels, prediction.seed, progress), labels)
+        scores = log_scores(own, rows, labels, prediction.seed, progress)
+        self.pointwise = pd.Series(scores * rows.weights, labels)
         clusters = clusters_of(spec, rows)
-        self.observations = Observations(rows.y, spec.measure, np.arange(len(rows)), clusters)
+        self.observations = Observations(
+            rows.y, spec.measure(rows), np.arange(len(rows)), clusters, weights=rows.weights
+        )
         self.elpd = float(self.pointwise.sum())
         self.se = float(standard_error(self.pointwise, next(iter(clusters.values()), None)))
         self._against_replicates(prediction, None if by is None else levels, level, progress)
@@ -145,19 +150,20 @@ class Evaluation:
     ) -> None:
         rows = prediction.selection.rows
         mean, zero = self._expected(prediction, progress)
-        exposure = np.exp(rows.data.get("log_exposure", np.zeros(len(rows))))
-        rate, ones = mean / exposure, np.ones(len(rows))
-        codings = [0 * level, level, _bins(rate, exposure), _bins(zero, ones)]
+        sizes, weights = np.exp(rows.data.get("log_exposure", 0)), rows.weights
+        rate = mean / (sizes := sizes * rows.data.get("trials", 1))
+        exposure = sizes * weights
+        codings = [0 * level, level, _bins(rate, exposure), _bins(zero, weights)]
         replicated, inside = _replicated(prediction, codings, self.prob, progress)
-        self.coverage, self.expected_coverage = (inside / len(rows)).tolist()
+        self.coverage, self.expected_coverage = (inside / weights.sum()).tolist()
         if count_new(prediction.draws.spec, rows):  # Sums need the rows' correlations too.
             parts = prediction.jointly("Simulating" * progress)
             found = (_replicated(some, codings, self.prob, False)[0] for some in parts)
             replicated = [np.hstack(own) for own in zip(*found, strict=True)]
         tables = []
         for codes, sums in zip(codings, replicated, strict=True):
-            observed = [np.bincount(codes, values) for values in (rows.y, rows.y == 0)]
-            expected = [np.bincount(codes, values) for values in (mean, zero)]
+            observed = [np.bincount(codes, weights * values) for values in (rows.y, rows.y == 0)]
+            expected = [np.bincount(codes, weights * values) for values in (mean, zero)]
             if self._roles.recording:  # The mean of what is recorded differs from that of Y.
                 expected[0] = sums[0].mean(axis=0)
             ends = [summarise_draws(own, self.prob)[:, 2:4] for own in sums]
@@ -176,10 +182,10 @@ class Evaluation:
             )
             for sums, codes, sizes in (
                 (tables[2][0], codings[2], exposure),
-                (tables[3][1], codings[3], ones),
+                (tables[3][1], codings[3], weights),
             )
         )
-        self.gini = gini(rate, exposure, rows.y)
+        self.gini = gini(rate, exposure, rows.y * weights)
 
     def _expected(self, prediction: Prediction, progress: bool) -> np.ndarray:
         """Return each row's mean, and its chance of a recorded zero."""

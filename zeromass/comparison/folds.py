@@ -51,5 +51,6 @@ def pointwise_scores(
     held = np.isin(units.of_row, fold)
     training, rows = _split(spec, held)
     draws, problems = refit(training, replace(settings, seed=seed))
-    scores = rows.repeats * log_scores(draws, rows, pd.Index(rows.position), seed, progress=False)
+    scores = log_scores(draws, rows, pd.Index(rows.position), seed, progress=False)
+    scores *= rows.repeats * rows.weights
     return np.bincount(np.searchsorted(fold, units.of_row[held]), scores), (*problems, "")[0]

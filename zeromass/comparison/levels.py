@@ -7,7 +7,7 @@ import numpy as np
 from zeromass.comparison.marginal import Level
 from zeromass.comparison.own_values import OWN_VALUES, parts_moved
 from zeromass.design.groups import lies_within
-from zeromass.design.rows import Rows, number_distinct
+from zeromass.design.rows import WEIGHT, Rows, number_distinct
 from zeromass.specification.specification import Specification
 
 _MOST_DIMENSIONS = 3
@@ -18,7 +18,7 @@ _SMALL_GROUP = 1 / 30
 def nested_levels(spec: Specification, rows: Rows, groups: Iterable[str]) -> list[Level]:
     """Return the state and as many of the groupings as nest with it, finest first.
 
-    Earlier groupings have the first claim to a place.
+    Earlier groupings have the first claim to a place. Effects of weighted rows have none.
     """
     process, codes = spec.likelihood.process, rows.codes
     levels = [] if process is None else [Level(process.group, is_state=True)]
@@ -29,7 +29,7 @@ def nested_levels(spec: Specification, rows: Rows, groups: Iterable[str]) -> lis
         parts = _parts_of(spec, group)
         finer = [lies_within(codes[group], inner[level]).all() for level in levels]
         coarser = [lies_within(codes[level.group], codes[group]).all() for level in levels]
-        room = dimensions(spec, levels) + len(parts) <= _MOST_DIMENSIONS
+        room = dimensions(spec, levels) + len(parts) <= _MOST_DIMENSIONS * (WEIGHT not in rows.data)
         if room and np.all(np.logical_or(finer, coarser)):
             # These rows may not show that it is coarser than a state that its effects move.
             moves_state = any(part in spec.design.roles.state_parts for part in parts)

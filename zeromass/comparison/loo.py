@@ -49,13 +49,18 @@ def leave_one_out(
             f"LOO needs {_FEWEST_DRAWS} or more draws, not {len(draws)}. Fit with more."
         )
     spec, units = draws.spec, Units.of(draws.spec, leave_out)
+    if (weights := units.weights(spec.rows)) is None:
+        raise ModelError(
+            f"The sampling weights vary within {leave_out!r}, so a group has no one weight for its "
+            f"score. Use fit.kfold(leave_out={leave_out!r}), which scores its rows one by one."
+        )
     plan, same = units.merged_plan(draws)
     first = np.unique(same, return_index=True)[1]
     thinned = thin_to_budget(draws, plan)
     posterior = idata["posterior"].to_dataset()
     ess = psis.relative_efficiency(posterior) * len(draws)
     efficiency = ess / len(draws) if len(thinned) == len(draws) else min(1.0, ess / len(thinned))
-    copies = np.bincount(same[units.reported]).astype(float)
+    copies = np.bincount(same[units.reported], weights[units.reported])
 
     def estimate(block: np.ndarray, of_y: np.ndarray, fitted: np.ndarray) -> tuple[Any, Any]:
         return psis.psis_loo(of_y, fitted, copies[block], efficiency, len(first) > _MOST_SMOOTHED)
@@ -93,6 +98,7 @@ def leave_one_out(
     elpd[left], sound = refitter.by_bridge(draws, units, first[left], seed)
     pareto_k[doubted] = np.nan
     elpd, in_sample, pareto_k = scores[:, same[units.reported]]
+    elpd, in_sample = (own * weights[units.reported] for own in (elpd, in_sample))
     labels = units.labels[units.reported]
     return LeaveOneOut(
         **totals(elpd, in_sample - elpd, labels, len(thinned)),
@@ -120,7 +126,9 @@ def k_fold(
     shuffled = np.random.default_rng(seed).permutation(pd.unique(units.of_row))
     folds = [np.sort(fold) for fold in np.array_split(shuffled, min(k, len(shuffled)))]
     elpd = np.empty(len(shuffled))
-    pointwise = units.are_groups and (pointwise or holds_several_values(spec, units))
+    weights = units.weights(spec.rows)
+    pointwise = pointwise or weights is None or holds_several_values(spec, units)
+    pointwise &= units.are_groups
     score = pointwise_scores if pointwise else refit_scores
     elpd[np.concatenate(folds)], sound = refitter.by_fold(score, spec, units, folds, seed)
     plan, same = (Units.of(spec, None) if pointwise else units).merged_plan(draws, refitted=True)
@@ -129,7 +137,10 @@ def k_fold(
     for block, average, _ in averages:
         in_sample[block] = average
     in_sample = in_sample[same]
-    in_sample = np.bincount(units.of_row, in_sample * spec.rows.repeats) if pointwise else in_sample
+    if pointwise:
+        in_sample = np.bincount(units.of_row, in_sample * spec.rows.repeats * spec.rows.weights)
+    else:
+        elpd, in_sample = elpd * weights, in_sample * weights
     return KFold(
         **totals(elpd, in_sample - elpd, units.labels, len(draws)),
         warning=not sound,

@@ -13,7 +13,7 @@ from zeromass.comparison.tempering import MOST_ERROR, Tempering
 from zeromass.comparison.transport import Transport
 from zeromass.comparison.units import Units
 from zeromass.design.matrices import matrix_root
-from zeromass.design.rows import Rows, joined
+from zeromass.design.rows import WEIGHT, Rows, joined
 from zeromass.errors import FitWarning, listing, refuse_rows
 from zeromass.inference.laplace import log_evidence
 from zeromass.inference.posterior import Draws
@@ -73,6 +73,7 @@ def _beside_fitted(draws: Draws, rows: Rows, seed: int, label: str | None) -> np
     """
     spec, count = draws.spec, len(draws.spec.rows)
     fillers = dict.fromkeys(spec.design.roles.observed, 1.0 * (rows.y > 0))
+    fillers[WEIGHT] = np.ones(len(rows))
     every = joined(spec.rows, replace(rows, data={**rows.data, **fillers}))
     unit = np.arange(len(every))
     held, removed = unit[count:], 1.0 * (unit >= count)

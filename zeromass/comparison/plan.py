@@ -14,7 +14,7 @@ from zeromass.comparison.marginal import Level, Marginal
 from zeromass.comparison.own_values import OWN_VALUES, Integrated, OwnValues
 from zeromass.comparison.quadrature import UNTRUSTED_ERROR
 from zeromass.design.groups import lies_within
-from zeromass.design.rows import BLOCK_VALUES, Rows, number_distinct, summing, whole_groups
+from zeromass.design.rows import BLOCK_VALUES, WEIGHT, Rows, number_distinct, summing, whole_groups
 from zeromass.inference.posterior import Draws
 from zeromass.parallel import in_threads
 from zeromass.specification.specification import Specification
@@ -151,11 +151,13 @@ class Plan:
         It gets the units, and their log probabilities by (draw, unit) twice: of y, and of all
         that was fitted, which may be more.
         """
-        draws = self.prepared(draws)
+        draws, weights = self.prepared(draws), np.ones(self.n_units)
+        weights[self.unit] = self.rows.weights
 
         def score(units: np.ndarray, marginal: Marginal) -> tuple[np.ndarray, T, np.ndarray]:
             of_y = marginal.scores(draws)
             fitted = marginal.scores(draws, "joint") if draws.spec.design.roles.observed else of_y
+            fitted = fitted * weights[units] if WEIGHT in self.rows.data else fitted
             distrusted = self.not_integrated[units] | (marginal.errors > UNTRUSTED_ERROR)
             return units, reduce(units, of_y, fitted), distrusted
 

@@ -71,7 +71,7 @@ class Refitter:
         That is quicker than a refit, and holds however far the unit moves the posterior.
         """
         # With further outcomes, the ratio would be the probability of those too.
-        wanted = len(held) and not spec.design.roles.observed
+        wanted = len(held) and spec.fits_y_alone
         if not wanted or (whole := log_evidence(spec, seed)) is None:
             return np.full(len(held), np.nan)
         rests = self._map(_evidence_without, spec, units, list(held[:, None]), seed)
@@ -79,7 +79,7 @@ class Refitter:
 
     def by_transport(self, draws: Draws, units: Units, held: np.ndarray) -> np.ndarray:
         """Score single units by the same ratio, from the fit's own draws, or as NaN."""
-        wanted = len(held) and not draws.spec.design.roles.observed
+        wanted = len(held) and draws.spec.fits_y_alone
         cores = self.settings.options.get("cores")
         if not wanted or (transport := Transport.of(draws, cores)) is None:
             return np.full(len(held), np.nan)
@@ -92,7 +92,7 @@ class Refitter:
         """Return the scores of single units, and whether every refit can be trusted."""
         folds = list(held[:, None])
         # A fit that saw further outcomes of the unit is not the bridge's other end.
-        usable = not draws.spec.design.roles.observed
+        usable = draws.spec.fits_y_alone
         plan = units.plan(draws, refitted=True)
         ends = [scores_alone(draws, plan, fold)[0] if usable else None for fold in folds]
         return self.by_fold(refit_scores, draws.spec, units, folds, seed, ends)

@@ -26,6 +26,8 @@ class Observations:
         If the units are rows, each row's level of the model's own grouping, under its name.
     pointwise
         Whether a group's score is the sum of its rows' own, and not that of them all together.
+    weights
+        The rows' sampling weights.
     """
 
     y: np.ndarray
@@ -33,6 +35,7 @@ class Observations:
     unit: np.ndarray
     clusters: dict[str, np.ndarray] = field(default_factory=dict)
     pointwise: bool = False
+    weights: np.ndarray | float = 1.0
 
     def difference(self, other: Observations) -> str | None:
         """Return why scores of these and of ``other`` can't be compared, if they can't."""
@@ -51,11 +54,13 @@ class Observations:
             if _same(np.sort(self.y), np.sort(other.y)):
                 return "their rows are in a different order. Fit both to the same frame"
             return "they were fitted to different responses or rows. Fit both to the same data"
+        if not _same(self.weights, other.weights):
+            return "their rows have different sampling weights. Give both the same"
         if self.measure != other.measure:
             return (
                 f"one scores {self.measure} and the other {other.measure}, which are on different "
                 "scales. Compare models of one kind, or give the continuous ones the resolution= "
-                "to which y was rounded"
+                "to which y was rounded, and both any upper_limit="
             )
         if not np.array_equal(pd.factorize(self.unit)[0], pd.factorize(other.unit)[0]):
             return (
@@ -70,7 +75,7 @@ class Observations:
         return None
 
 
-def _same(a: np.ndarray, b: np.ndarray) -> bool:
+def _same(a: Any, b: Any) -> bool:
     return np.allclose(a, b, rtol=1e-6, atol=0)  # Wide enough for a copy stored as float32.
 
 

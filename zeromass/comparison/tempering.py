@@ -16,6 +16,7 @@ from scipy.special import expit, log_expit, logsumexp
 
 from zeromass.comparison.plan import Plan
 from zeromass.comparison.units import Units, thin_to_budget
+from zeromass.design.rows import WEIGHT
 from zeromass.families import Family
 from zeromass.inference.posterior import Draws
 from zeromass.specification.specification import Specification
@@ -58,7 +59,12 @@ class Tempering:
         kept, own = np.flatnonzero(left > 0), np.flatnonzero(units.of_row == self.unit)
         repeats = np.append(left[kept], units.removed[own])
         joined = replace(rows.take(np.append(kept, own)), repeats=repeats)
-        return joined, np.arange(len(joined)) >= len(kept)
+        is_own = np.arange(len(joined)) >= len(kept)
+        if WEIGHT in rows.data:  # The score is the probability of the unit itself.
+            joined = replace(
+                joined, data={**joined.data, WEIGHT: np.where(is_own, 1, joined.weights)}
+            )
+        return joined, is_own
 
     def at(self, share: float) -> Specification:
         """Return the model that has seen this share of the unit, and of that only y."""
@@ -118,4 +124,8 @@ def _subclass(kind: Any) -> type[Family]:
         joint = kind.log_joint(self, y, parameters, observed)
         return pt.switch(observed["y_alone"] > 0, self.log_density(y, parameters), joint)
 
-    return type(kind.__name__, (kind,), {"log_joint": log_joint})
+    def log_joint_tail(self: Family, y: Any, parameters: Any, observed: Any) -> Any:
+        joint = kind.log_joint_tail(self, y, parameters, observed)
+        return pt.switch(observed["y_alone"] > 0, self.log_tail(y, parameters), joint)
+
+    return type(kind.__name__, (kind,), {"log_joint": log_joint, "log_joint_tail": log_joint_tail})

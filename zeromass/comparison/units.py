@@ -50,6 +50,11 @@ class Units:
         """Return the repeats that the rows have left without some units."""
         return rows.repeats - self.removed * np.isin(self.of_row, held)
 
+    def weights(self, rows: Rows) -> np.ndarray | None:
+        """Return each unit's sampling weight, unless some unit's rows have several."""
+        own = rows.weights[np.unique(self.of_row, return_index=True)[1]]
+        return own if np.array_equal(own[self.of_row], rows.weights) else None
+
     def plan(self, draws: Draws, refitted: bool = False) -> Plan:
         """Return the plan that scores them."""
         return Plan.make(draws.spec, draws.spec.rows, self.of_row, self.removed, refitted)
@@ -89,11 +94,11 @@ def merge_equal(
 def observations(spec: Specification, leave_out: str | None) -> Observations:
     """Return what the model's scores are scores of."""
     copies = spec.copies()
-    y = spec.rows.y[copies]
+    y, measure, weights = spec.rows.y[copies], spec.measure(spec.rows), spec.rows.weights[copies]
     if leave_out is not None:
-        return Observations(y, spec.measure, Units.of(spec, leave_out).of_row[copies])
+        return Observations(y, measure, Units.of(spec, leave_out).of_row[copies], weights=weights)
     clusters = {name: codes[copies] for name, codes in clusters_of(spec, spec.rows).items()}
-    return Observations(y, spec.measure, np.arange(len(copies)), clusters)
+    return Observations(y, measure, np.arange(len(copies)), clusters, weights=weights)
 
 
 def clusters_of(spec: Specification, rows: Rows) -> dict[str, np.ndarray]:

@@ -19,6 +19,8 @@ class Layout:
         Those values as one tensor, and the slot at which each vector of ``summands`` begins.
     scalars
         The slot of each input that is the same for all rows.
+    values
+        Where such an input is a parameter's linear predictor, the slot of the parameter itself.
     one
         The slot after them, which holds 1. The slots for sums follow it.
     """
@@ -29,6 +31,7 @@ class Layout:
         at = sum(len(part.labels) for part in spec.design.parts.values())
         self.scalars = {n: self.starts[n] for n in spec.design.parts if spec.is_constant(n)}
         self.scalars |= {name: at + k for k, name in enumerate(graph.constants)}
+        self.values: dict[str, int] = {}
         pieces = [graph.working, *(value[None] for value in graph.constants.values())]
         self.one = at + len(graph.constants)
         if graph.latent is not None:

@@ -13,10 +13,12 @@ import numpy as np
 
 from zeromass.compiler.fusion import fuse
 from zeromass.compiler.layout import Layout
+from zeromass.compiler.levels import by_level
 from zeromass.compiler.tables import tabulate
 from zeromass.compiler.terms import Column, Kernel, Term, lower
 from zeromass.design.periods import Periods
-from zeromass.design.rows import Rows, number_distinct
+from zeromass.design.recording import hides_small_values, is_at_limit
+from zeromass.design.rows import WEIGHT, Rows, number_distinct
 from zeromass.families.base import Positives
 from zeromass.zeros.likelihood import Likelihood, Quantity
 
@@ -31,22 +33,28 @@ def build_terms(layout: Layout) -> list[Term]:
     A term that fills slots comes before those that read them.
     """
     rows, likelihood = layout.spec.rows, layout.spec.likelihood
-    by_row, positive = likelihood.by_row, rows.y > 0
-    collapsed, quick = _collapsed_density(layout, positive), by_row.suited_to(rows.y)
-    terms = [collapsed or _term(layout, quick, "log_of_family", rows, positive)]
-    if by_row.mechanisms:
-        terms.append(_term(layout, by_row, "log_weight", rows, positive))
-    plain_zero, free, zeros = ~positive, layout.one + 1, _fold_exposure(by_row, rows)
-    if likelihood.process is not None:
-        # A period with a positive is known to be capable, so its rows simply add up. The rows of
-        # each other one are summed into a slot, which that period's own term reads.
-        periods = likelihood.process.periods(rows)
-        summed = periods.all_zero(rows.y)[periods.of_row]
-        slots = free + periods.of_row
-        terms.append(_term(layout, by_row, "log_recorded_zero", zeros, summed, slots))
-        terms += _of_periods(layout, periods)
-        plain_zero, free = plain_zero & ~summed, free + len(periods) * (2 if periods.steps else 1)
-    terms.append(_term(layout, by_row, "log_recorded_zero", zeros, plain_zero))
+    by_row, positive, capped = likelihood.by_row, rows.y > 0, is_at_limit(rows.data)
+    weighted, quick = replace(rows, repeats=rows.repeats * rows.weights), by_row.suited_to(rows.y)
+    periods = likelihood.process.periods(rows) if likelihood.process else None
+    free = layout.one + 1 + (len(periods) * (2 if periods.steps else 1) if periods else 0)
+    fillers, levels, free = by_level(layout, free)
+    # A period with a positive is known to be capable, so its rows simply add up. The rows of
+    # each other one are summed into a slot, which that period's own term reads.
+    summed = periods.all_zero(rows.y)[periods.of_row] if periods else np.zeros(len(rows), bool)
+    terms: list[Term | None] = [*fillers]
+    for own, among in levels:
+        exact = among & positive & ~capped
+        collapsed = _collapsed_density(own, weighted, exact)
+        terms.append(collapsed or _term(own, quick, "log_of_family", weighted, exact))
+        terms.append(_term(own, by_row, "log_of_tail", weighted, among & capped))
+        if by_row.mechanisms:
+            terms.append(_term(own, by_row, "log_weight", weighted, among & positive))
+        if periods:
+            zeros, slots = _fold_exposure(by_row, rows), layout.one + 1 + periods.of_row
+            terms.append(_term(own, by_row, "log_recorded_zero", zeros, among & summed, slots))
+    terms += _of_periods(layout, periods) if periods else ()
+    zeros, plain = _fold_exposure(by_row, weighted), ~positive & ~summed
+    terms += (_term(own, by_row, "log_recorded_zero", zeros, at & plain) for own, at in levels)
     present = [term for term in terms if term is not None]
     return [fuse(term) for term in tabulate(present, likelihood, free)]
 
@@ -66,7 +74,8 @@ def _of_periods(layout: Layout, periods: Periods) -> Iterator[Term | None]:
 
     def terms(quantity: str, among: np.ndarray, *rest: Any) -> Iterator[Term | None]:
         for own, data in ((~gap, {}), (gap, periods.data)):
-            given = replace(rows, data={"all_zero": all_zero * 1.0, **data})
+            repeats = rows.weights if quantity == "log_likelihood" else rows.repeats
+            given = replace(rows, repeats=repeats, data={"all_zero": all_zero * 1.0, **data})
             yield _term(layout, spec.likelihood, f"process.{quantity}", given, among & own, *rest)
 
     first = {"if_capable": np.where(all_zero, number, all_zero.argmin())}
@@ -83,7 +92,7 @@ def _of_periods(layout: Layout, periods: Periods) -> Iterator[Term | None]:
 
 def _fold_exposure(likelihood: Likelihood, rows: Rows) -> Rows:
     """Return rows in which a zero over an exposure of t is t zeros, if that is the same."""
-    recorded = rows.data.keys() & {"detection_limit", "resolution"}
+    recorded = hides_small_values(rows.data)
     divisible = likelihood.family.divisible and not (likelihood.mechanisms or recorded)
     if not divisible or "log_exposure" not in rows.data:
         return rows
@@ -135,16 +144,16 @@ def _term(
     return Term(kernel, weights, kernel.lay_out(cells.data), predictors, slots, filled)
 
 
-def _collapsed_density(layout: Layout, among: np.ndarray) -> Term | None:
+def _collapsed_density(layout: Layout, rows: Rows, among: np.ndarray) -> Term | None:
     """Return the family's own sum over the positives, where only the mean varies by row."""
-    rows, likelihood = layout.spec.rows, layout.spec.likelihood
+    likelihood, slots = layout.spec.likelihood, layout.scalars | layout.values
     shared = ("dispersion", *(parameter.name for parameter in likelihood.extra))
-    other_data = set(rows.data) - {"y", "detection_limit", "time"}
+    other_data = set(rows.data) - {"y", "detection_limit", "upper_limit", "time", WEIGHT}
     if other_data or not set(shared) <= set(layout.scalars) or not among.any():
         return None
     cell, first = _cells(rows, among, ["mean"], [])
     total = likelihood.family.total(Positives(rows.y[among], rows.repeats[among], cell))
     if total is None:
         return None
-    columns, scalars = layout.columns("mean", rows.take(first)), [layout.scalars[n] for n in shared]
+    columns, scalars = layout.columns("mean", rows.take(first)), [slots[name] for name in shared]
     return Term(Kernel(total[0], len(first)), np.ones(len(first)), total[1], [columns], scalars)

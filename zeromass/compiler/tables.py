@@ -12,7 +12,7 @@ from pytensor.tensor import TensorVariable
 
 from zeromass.compiler.terms import Column, Term, lower
 from zeromass.design.rows import number_distinct
-from zeromass.zeros.likelihood import Inputs, Likelihood
+from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
 
 _FEWEST_ROWS, _ROWS_PER_ENTRY = 4000, 16
 # What reading by a code costs, in plain columns, and the least that a table must replace.
@@ -43,6 +43,14 @@ def _predictor(likelihood: Likelihood, inputs: Inputs) -> TensorVariable:
     return inputs["predictor"] + 0.0
 
 
+def filling(
+    likelihood: Likelihood, columns: list[Column], slots: np.ndarray, value: Quantity = _predictor
+) -> Term:
+    """Return the term that puts each row's ``"predictor"``, or a function of it, in a slot."""
+    kernel = lower(likelihood, value, ("predictor",), ("predictor",), (), ())
+    return Term(kernel, np.ones(len(slots)), np.empty(0), [columns], [], slots)
+
+
 def _pack(columns: list[Column], size: int) -> tuple[list[_Table], list[Column]]:
     """Return the tables that repay their cost, and the columns left over."""
     most, tables, rest = size // _ROWS_PER_ENTRY, list[_Table](), []
@@ -69,7 +77,7 @@ def _pack(columns: list[Column], size: int) -> tuple[list[_Table], list[Column]]
 
 def tabulate(terms: list[Term], likelihood: Likelihood, free: int) -> list[Term]:
     """Return terms with the same sum. Those that fill tables, from slot ``free``, come first."""
-    filling, shortened = [], []
+    fillers, shortened = [], []
     for term in terms:
         if len(term.weights) < _FEWEST_ROWS:
             shortened.append(term)
@@ -79,11 +87,9 @@ def tabulate(terms: list[Term], likelihood: Likelihood, free: int) -> list[Term]
             tables, rest = _pack(columns, len(term.weights))
             for table in tables:
                 size, own = len(table.first), [c.take(table.first) for c in table.columns]
-                kernel = lower(likelihood, _predictor, ("predictor",), ("predictor",), (), ())
-                slots = free + np.arange(size)
-                filling.append(Term(kernel, np.ones(size), np.empty(0), [own], [], slots))
+                fillers.append(filling(likelihood, own, free + np.arange(size)))
                 rest.append(Column(free, None, table.entry))
                 free += size
             predictors.append(rest)
         shortened.append(replace(term, predictors=predictors))
-    return filling + shortened
+    return fillers + shortened

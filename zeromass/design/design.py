@@ -18,8 +18,8 @@ from zeromass.design.groups import Grouping, group_columns, lies_within
 from zeromass.design.new_rows import Kind, as_new_rows
 from zeromass.design.parts import Part
 from zeromass.design.periods import Periods
-from zeromass.design.recording import Recording, recording_data
-from zeromass.design.rows import Rows
+from zeromass.design.recording import Recording, recording_data, with_largest_at_limit
+from zeromass.design.rows import WEIGHT, Rows
 from zeromass.errors import DataError, ModelError, refuse_rows
 
 
@@ -36,6 +36,8 @@ class Roles:
         The columns that tell which rows share a zero state, and the parts that are the state's.
     whole_steps
         Whether the state's times must be whole steps apart.
+    largest
+        The value that the family only approaches.
     legacy
         Whether the model was first saved in format 1, and so keeps the meaning that it had then.
         A number above 1 picks another of ``Design.readings``.
@@ -53,9 +55,13 @@ class Roles:
     state_time: str | None = None
     state_parts: tuple[str, ...] = ()
     whole_steps: bool = False
+    trials: str | float | None = None
+    sampling_weights: str | None = None
+    largest: float = np.inf
 
     def __post_init__(self) -> None:
         named = {"exposure": self.exposure, "repeats": self.repeats, "time": self.state_time}
+        named["sampling_weights"] = self.sampling_weights
         for argument, name in (named | dict(self.observed)).items():
             if not isinstance(name, str | None):
                 raise ModelError(
@@ -65,8 +71,13 @@ class Roles:
 
     @property
     def recording_columns(self) -> list[str]:
-        """The columns that hold a detection limit or a resolution."""
+        """The columns that hold a limit or a resolution."""
         return [source for source in self.recording.values() if isinstance(source, str)]
+
+    @property
+    def size_columns(self) -> list[str]:
+        """Those of the exposure and the trials, without which nothing can be predicted."""
+        return [name for name in (self.exposure, self.trials) if isinstance(name, str)]
 
     @property
     def plain_columns(self) -> list[str]:
@@ -97,6 +108,8 @@ class Design:
         What the columns that new rows need held.
     response
         Its expression, unless it is a column.
+    mean_weight
+        That of the fitted rows' sampling weights.
     """
 
     roles: Roles
@@ -108,12 +121,14 @@ class Design:
     clock: Clock | None
     kinds: Mapping[str, Kind]
     response: Vector | None
+    mean_weight: float = 1.0
 
     @property
     def data_names(self) -> tuple[str, ...]:
         """The names in the fitted rows' ``data``."""
         roles = self.roles
         others = {"time": roles.state_time, "log_exposure": roles.exposure}
+        others |= {"trials": roles.trials and "trials", WEIGHT: roles.sampling_weights}
         return "y", *roles.recording, *(name for name in others if others[name]), *roles.observed
 
     def cautions(self, rows: Rows) -> list[str]:
@@ -145,7 +160,12 @@ class Design:
         if roles.state_group is not None:
             groups[roles.state_group] = group_columns(roles.state_group, frame)
         sources = _response_columns(roles, available)
-        others = [roles.exposure, roles.repeats, *roles.observed.values()]
+        others = [
+            *roles.size_columns,
+            roles.repeats,
+            roles.sampling_weights,
+            *roles.observed.values(),
+        ]
         others += [*sum(groups.values(), ()), roles.state_time, *roles.recording_columns]
         others += roles.plain_columns
         used = list(dict.fromkeys([*sources, *predictors.columns, *filter(None, others)]))
@@ -159,8 +179,9 @@ class Design:
             code = roles.response.strip("{}")
             response = Vector.learn(code, _as_read(frame, sources), roles.legacy)[0]
         y, repeats = _response(roles, frame, response), read_repeats(frame, roles.repeats)
-        informative = _informative(roles, y, repeats, _exposure(frame, roles.exposure))
-        frame, repeats = frame[informative], repeats[informative]
+        weights = read_weights(frame, roles.sampling_weights)
+        informative = _informative(roles, y, repeats * weights, frame)
+        frame, repeats, weights = frame[informative], repeats[informative], weights[informative]
         learnt = (Column.learn(frame[n], n in predictors.factors) for n in predictors.columns)
         clean = _read(columns := saved.columns if saved else tuple(learnt), frame)
         known = saved.parts if saved else {}
@@ -171,15 +192,24 @@ class Design:
         found = {name: Grouping.learn(names, frame) for name, names in groups.items()}
         clock = Clock.learn(frame[time], roles.whole_steps) if (time := roles.state_time) else None
         needed = {*predictors.columns, *sum(groups.values(), ()), *roles.recording_columns}
-        needed |= {*filter(None, [roles.exposure, roles.state_time]), *roles.plain_columns}
+        needed |= {*roles.size_columns, *filter(None, [roles.state_time]), *roles.plain_columns}
         # Any one value shows a column's kind, unless it holds objects.
         kinds = {
             k: Kind.of(v if v.dtype == object else v[:1]) for k, v in frame.items() if k in needed
         }
-        coding = _nth(parts, 0), _nth(found, 0), clock, kinds, response
+        coding = (
+            _nth(parts, 0),
+            _nth(found, 0),
+            clock,
+            kinds,
+            response,
+            np.average(weights, weights=repeats),
+        )
         design = cls(roles, columns, tuple(used), complete, *coding)
         data = {"y": y.to_numpy()[informative], **design._row_data(frame)}
         data |= {key: read_numbers(frame[name]).to_numpy() for key, name in roles.observed.items()}
+        data |= {WEIGHT: weights / design.mean_weight} if roles.sampling_weights else {}
+        data = with_largest_at_limit(data, roles.largest)
         rows = Rows(complete[informative], repeats, _nth(parts, 1), _nth(found, 1), data)
         design._check_state(frame, rows)
         return design, rows
@@ -196,7 +226,7 @@ class Design:
     def outcomes(self, frame: pd.DataFrame) -> pd.Series:
         """Return the response of complete rows."""
         y = _response(self.roles, frame, self.response)
-        _refuse_unexposed(self.roles, y, _exposure(frame, self.roles.exposure) == 0)
+        _refuse_impossible(self.roles, y, frame)
         return y
 
     def encode(self, frame: pd.DataFrame) -> tuple[Rows, np.ndarray]:
@@ -208,10 +238,12 @@ class Design:
         if self.roles.exposure is not None:
             role = "A prediction is a total over an exposure (1 gives a rate), so it"
             require_columns(frame, [self.roles.exposure], role)
-            needed.append(self.roles.exposure)
+        role = "A prediction is a count out of some trials (1 gives a probability), so it"
+        require_columns(frame, self.roles.size_columns, role)
+        needed += self.roles.size_columns
         needed += [name for name in self.roles.recording_columns if name in frame]
         position = complete_rows(frame, needed, self.roles.drop_missing)
-        exposed = _exposure(frame.iloc[position], self.roles.exposure) > 0
+        exposed = _has_size(self.roles, frame.iloc[position])
         count, frame = len(frame), frame.iloc[position[exposed]]
         if len(frame) == 0:
             return Rows(position[exposed], np.ones(0)), position
@@ -231,6 +263,8 @@ class Design:
     def _row_data(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """Return the inputs that are data and are known before the outcome."""
         name, data = self.roles.exposure, recording_data(self.roles.recording, frame)
+        if self.roles.trials is not None:
+            data["trials"] = _trials(frame, self.roles.trials)
         if self.clock is not None:
             column = frame[self.roles.state_time]
             data["time"] = self.clock.steps(column)
@@ -285,17 +319,21 @@ def _response(roles: Roles, frame: pd.DataFrame, vector: Vector | None) -> pd.Se
     return y
 
 
-def _refuse_unexposed(roles: Roles, y: pd.Series, unexposed: np.ndarray) -> None:
+def _refuse_impossible(roles: Roles, y: pd.Series, frame: pd.DataFrame) -> None:
     problem = f"The response {y.name!r} is positive at an exposure ({roles.exposure!r}) of 0"
     remedy = "Nothing can happen without exposure, so correct or drop them."
-    refuse_rows(y, unexposed & (y > 0), problem, remedy)
+    refuse_rows(y, (_exposure(frame, roles.exposure) == 0) & (y > 0), problem, remedy)
+    if roles.trials is not None:
+        problem = f"The response {y.name!r} is more than its trials ({roles.trials!r})"
+        remedy = "Give all the trials, and not only the failures, or correct those rows."
+        refuse_rows(y, y > _trials(frame, roles.trials), problem, remedy)
 
 
 def _informative(
-    roles: Roles, y: pd.Series, repeats: np.ndarray, exposure: np.ndarray
+    roles: Roles, y: pd.Series, repeats: np.ndarray, frame: pd.DataFrame
 ) -> np.ndarray:
-    _refuse_unexposed(roles, y, (repeats > 0) & (exposure == 0))
-    informative = (repeats > 0) & (exposure > 0)
+    informative = (repeats > 0) & _has_size(roles, frame)
+    _refuse_impossible(roles, y.where(repeats > 0, 0), frame)
     if not np.any(y[informative] > 0):
         raise DataError(
             f"The response {y.name!r} is 0 in every row, so there is no amount to model. Check "
@@ -312,12 +350,35 @@ def _exposure(frame: pd.DataFrame, name: str | None) -> np.ndarray:
     return values.to_numpy()
 
 
+def _trials(frame: pd.DataFrame, source: str | float | None) -> np.ndarray:
+    if not isinstance(source, str) or len(frame) == 0:
+        return np.full(len(frame), source if isinstance(source, float) else 1.0)
+    values = read_numbers(frame[source])
+    problem = f"trials={source!r} is not a whole number of 0 or more"
+    refuse_rows(values, (values < 0) | (values % 1 != 0), problem, "Correct or drop them.")
+    return values.to_numpy()
+
+
+def _has_size(roles: Roles, frame: pd.DataFrame) -> np.ndarray:
+    return (_exposure(frame, roles.exposure) > 0) & (_trials(frame, roles.trials) > 0)
+
+
+def read_weights(frame: pd.DataFrame, name: str | None) -> np.ndarray:
+    """Return each row's sampling weight, as it was given."""
+    if name is None:
+        return np.ones(len(frame))
+    values = read_numbers(frame[name])
+    problem = f"sampling_weights={name!r} is negative"
+    refuse_rows(values, values < 0, problem, "Give inverse inclusion probabilities, or drop them.")
+    return values.to_numpy()
+
+
 def read_repeats(frame: pd.DataFrame, name: str | None) -> np.ndarray:
     """Return how many identical rows each row stands for."""
     if name is None:
         return np.ones(len(frame))
     values = read_numbers(frame[name])
     problem = f"repeats={name!r} counts identical rows, but is not a whole number of 0 or more"
-    remedy = "For time at risk or any other size, use exposure= instead."
+    remedy = "For time at risk or any other size use exposure=, and for a survey sampling_weights=."
     refuse_rows(values, (values < 0) | (values % 1 != 0), problem, remedy)
     return values.to_numpy()

@@ -14,6 +14,8 @@ from zeromass.errors import DataError
 
 # Values in one block of draws by rows.
 BLOCK_VALUES = 1_000_000
+# The name of the sampling weights in the rows' data.
+WEIGHT = "sampling_weight"
 
 
 def _take(item: Any, rows: Any) -> Any:
@@ -72,6 +74,11 @@ class Rows(_ByRow):
     def y(self) -> np.ndarray:
         """The response."""
         return self.data["y"]
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The sampling weights, over the mean of the fitted ones, or else ones."""
+        return self.data.get(WEIGHT, np.ones(len(self)))
 
     def with_latent(self, part: str, term: str, columns: np.ndarray) -> Rows:
         """Return the rows with other columns for one latent term."""

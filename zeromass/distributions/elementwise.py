@@ -1,5 +1,7 @@
 """Tensor functions for writing likelihoods, with values and gradients that hold in the tails."""
 
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,9 @@ from zeromass.distributions.kernel.elementary import LOG_2PI
 
 # From here two terms of Stirling's series lose fewer digits than a difference from lgamma.
 _STIRLING_FROM = 100.0
+# Beyond this a difference of lgamma loses more digits than its first-order form.
+_LARGE_SHAPE = 1e6
+_SERIES_RADIUS = 0.05
 
 
 def log_add(a: Any, b: Any) -> TensorVariable:
@@ -85,3 +90,22 @@ def beta_cdf(a: Any, b: Any, logit: Any) -> TensorVariable:
     near_one = logit > 5
     lower = pt.betainc(a, b, pt.switch(near_one, 0, pt.sigmoid(logit)))
     return lower + Elemwise(_BetaIncC())(b, a, pt.switch(near_one, pt.sigmoid(-logit), 1))
+
+
+def log_rising(a: Any, count: Any) -> TensorVariable:
+    """Return the log of a (a + 1) ... (a + count - 1), good to 1e-9 for counts up to 100,000."""
+    first_order = (a + count - 0.5) * pt.log1p(count / a) + count * (pt.log(a) - 1)
+    return pt.switch(a > _LARGE_SHAPE, first_order, pt.gammaln(a + count) - pt.gammaln(a))
+
+
+def log_difference(larger: Any, smaller: Any) -> TensorVariable:
+    """Return log(exp(larger) - exp(smaller))."""
+    return larger + pt.log(-pt.expm1(smaller - larger))
+
+
+def near_zero(x: Any, exact: Callable[[Any], Any], series: Sequence[float]) -> TensorVariable:
+    """Return a function that cancels near 0, where it has a power series of a dozen terms."""
+    small = pt.abs(x) < _SERIES_RADIUS
+    inside = pt.switch(small, x, 0.0)
+    total = reduce(lambda total, coefficient: total * inside + coefficient, reversed(series))
+    return pt.switch(small, total, exact(pt.switch(small, _SERIES_RADIUS, x)))

@@ -24,7 +24,7 @@ from zeromass.distributions.evaluation import numpy_function
 from zeromass.distributions.kernel import elementary
 from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS, WITH_GRADIENT
 from zeromass.distributions.kernel.compiler import OPTIONS, SOURCE_HASH, c_function, entry_signature
-from zeromass.distributions.ops import TweedieRows
+from zeromass.distributions.ops import KernelRows
 from zeromass.errors import ModelError
 
 _OPERATORS = {
@@ -74,7 +74,7 @@ class RowLoop:
         MergeOptimizer().rewrite(graph)  # A gradient repeats the kernel call of its value.
         results, self._nodes = graph.outputs, graph.toposort()
         self._read = {item for node in self._nodes for item in node.inputs}
-        self._calls = [node for node in self._nodes if isinstance(node.op, TweedieRows)]
+        self._calls = [node for node in self._nodes if isinstance(node.op, KernelRows)]
         self.block = _LONG_BLOCK if self._calls else _BLOCK
         self._namespace = {"__name__": __name__, "np": np, "elementary": elementary}
         self._keys: list[Any] = [SOURCE_HASH, pytensor.__version__]
@@ -98,7 +98,7 @@ class RowLoop:
 
     def _add(self, number: int, node: Apply) -> None:
         if node in self._calls:
-            self._call_tweedie(number, node)
+            self._call_kernel(number, node)
             return
         statement = f"v{number} = {self._expression(number, node)}"
         self._names[node.out] = f"v{number}"
@@ -137,7 +137,7 @@ class RowLoop:
         body = [text for node, text in self._statements.items() if node in nodes]
         self._lines += ["for i in range(count):", *(f"    {line}" for line in [*body, *ending])]
 
-    def _call_tweedie(self, number: int, node: Apply) -> None:
+    def _call_kernel(self, number: int, node: Apply) -> None:
         name = node.op.function
         if not self._read.intersection(node.outputs[1:]):
             name = name.removesuffix(WITH_GRADIENT)

@@ -16,7 +16,7 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.basic import register_specialize
 
-from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS, WITH_GRADIENT
+from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS, TWEEDIE_FUNCTIONS, WITH_GRADIENT
 from zeromass.distributions.kernel.compiler import SOURCE_HASH, Entry
 
 _WRAPPER = """
@@ -24,7 +24,7 @@ def tweedie({names}):
     shape = np.asarray(x0).shape
     {vectors} = {flattened}
     if not ({matching}):
-        raise ValueError("The Tweedie's value and parameters have different shapes.")
+        raise ValueError("A distribution's value and parameters have different shapes.")
     out = np.empty(({n_outputs}, v0.size))
     if not call({mode}, {spans}, out.ctypes):
         raise MemoryError
@@ -60,7 +60,7 @@ def _address_to_numba(op: Address, **kwargs: Any) -> tuple[Any, None]:
     return numba_njit(lambda: np.array(address)), None
 
 
-class TweedieRows(KernelOp):
+class KernelRows(KernelOp):
     """One of ``ROW_FUNCTIONS``. Each parameter is a scalar or has the shape of the value."""
 
     __props__ = ("function",)
@@ -101,8 +101,11 @@ class TweedieRows(KernelOp):
     ) -> list[Variable]:
         name = self.function.removesuffix(WITH_GRADIENT)
         second_order = any(not isinstance(c.type, DisconnectedType) for c in cotangents[1:])
-        if second_order or name in ("ppf", "isf"):
+        if second_order or name in ("ppf", "isf", "com_poisson_spread", "com_poisson_rate"):
             return [grad_not_implemented(self, *item) for item in enumerate(inputs)]
+        if name not in TWEEDIE_FUNCTIONS:
+            own = _passed_back(cotangents[0], _with_gradient(name, *inputs)[1:], inputs)
+            return own + [x.zeros_like() for x in inputs[len(own) :]]
         y, mu, phi, p, *rest = inputs
         if name in ("logcdf", "logsf"):
             by_y, by_log_mu, by_log_phi, by_p = _tail_slopes(name, outputs[0], *inputs)
@@ -111,18 +114,21 @@ class TweedieRows(KernelOp):
             # Scaling y and mu by c, and phi by c^(2 - p), only divides the density by c.
             by_log_y = pt.switch(y > 0, -1 - by_log_mu - (2 - p) * by_log_phi, 0)
             by_y = by_log_y / pt.switch(y > 0, y, 1)
-        slopes = (cotangents[0] * slope for slope in (by_y, by_log_mu / mu, by_log_phi / phi, by_p))
-        gradients = [
-            s.sum() if x.ndim < y.ndim else s for s, x in zip(slopes, inputs, strict=False)
-        ]
+        slopes = by_y, by_log_mu / mu, by_log_phi / phi, by_p
+        gradients = _passed_back(cotangents[0], slopes, inputs)
         if rest:  # The ends of an interval are data.
             high, low = (grad_not_implemented(self, k, inputs[k]) for k in (0, 4))
             return [high, *gradients[1:], low]
         return gradients
 
 
+def _passed_back(cotangent: Any, slopes: Sequence[Any], inputs: Sequence[Any]) -> list[Variable]:
+    pairs = zip((cotangent * slope for slope in slopes), inputs, strict=False)
+    return [slope.sum() if x.ndim < inputs[0].ndim else slope for slope, x in pairs]
+
+
 def _with_gradient(function: str, *inputs: Any) -> list[TensorVariable]:
-    return TweedieRows(function + WITH_GRADIENT).make_node(*inputs).outputs
+    return KernelRows(function + WITH_GRADIENT).make_node(*inputs).outputs
 
 
 def _tail_slopes(
@@ -130,7 +136,7 @@ def _tail_slopes(
 ) -> list[TensorVariable]:
     """Return the derivatives of logcdf or logsf in y, log mu, log phi and p."""
     inside = (y >= 0) & (value > -np.inf)
-    density = pt.switch(y > 0, pt.exp(tweedie_rows("logpdf", y, *parameters) - value), 0)
+    density = pt.switch(y > 0, pt.exp(kernel_rows("logpdf", y, *parameters) - value), 0)
     if name == "logsf":
         slopes = [-density, *_with_gradient("log_mass", np.inf, *parameters, y)[1:]]
     else:
@@ -141,30 +147,30 @@ def _tail_slopes(
     return [pt.switch(inside, slope, 0) for slope in slopes]
 
 
-def tweedie_rows(function: str, *inputs: Any) -> TensorVariable:
+def kernel_rows(function: str, *inputs: Any) -> TensorVariable:
     """Apply one of ``ROW_FUNCTIONS`` to tensors that broadcast."""
     if function + WITH_GRADIENT in ROW_FUNCTIONS:  # One pass gives both; see the rewrite below.
         function += WITH_GRADIENT
-    return TweedieRows(function).make_node(*inputs).outputs[0]
+    return KernelRows(function).make_node(*inputs).outputs[0]
 
 
-@_vectorize_node.register(TweedieRows)
-def _vectorize(op: TweedieRows, node: Apply, *batched: TensorVariable) -> Apply:
+@_vectorize_node.register(KernelRows)
+def _vectorize(op: KernelRows, node: Apply, *batched: TensorVariable) -> Apply:
     ndim = node.outputs[0].type.ndim
     pairs = zip(batched, node.inputs, strict=True)
     return op.make_node(*(pt.shape_padright(new, ndim - old.type.ndim) for new, old in pairs))
 
 
 @register_specialize("zeromass")
-@node_rewriter([TweedieRows])
+@node_rewriter([KernelRows])
 def _drop_unused_gradient(fgraph: FunctionGraph, node: Apply) -> dict[Variable, Variable] | None:
     if len(node.outputs) == 1 or any(fgraph.clients[out] for out in node.outputs[1:]):
         return None
-    plain = TweedieRows(node.op.function.removesuffix(WITH_GRADIENT))
+    plain = KernelRows(node.op.function.removesuffix(WITH_GRADIENT))
     return {node.outputs[0]: plain.make_node(*node.inputs).outputs[0]}
 
 
-@node_rewriter([TweedieRows])
+@node_rewriter([KernelRows])
 def _load_jax(fgraph: FunctionGraph, node: Apply) -> None:
     """Register the JAX lowering when a graph is rewritten for JAX, which is slow to import."""
     import_module("zeromass.distributions.jax_backend.rows")
@@ -173,8 +179,8 @@ def _load_jax(fgraph: FunctionGraph, node: Apply) -> None:
 optdb.register("zeromass_load_jax", dfs_rewriter(_load_jax), "jax", position=100)
 
 
-@register_funcify_and_cache_key(TweedieRows)
-def _to_numba(op: TweedieRows, node: Apply, **kwargs: Any) -> tuple[Any, str]:
+@register_funcify_and_cache_key(KernelRows)
+def _to_numba(op: KernelRows, node: Apply, **kwargs: Any) -> tuple[Any, str]:
     function, inputs = ROW_FUNCTIONS[op.function], range(len(node.inputs))
     op.entry.load()
     source = _WRAPPER.format(

@@ -10,7 +10,7 @@ from pymc.distributions.shape_utils import rv_size_is_none
 from pytensor.tensor import TensorVariable
 
 from zeromass.distributions import point_mass  # noqa: F401  It registers its rules with PyMC.
-from zeromass.distributions.ops import tweedie_rows
+from zeromass.distributions.ops import kernel_rows
 from zeromass.distributions.random_variable import TweedieRV
 
 _DOMAIN = "0 < mu < inf, 0 < phi < inf, 1 < p < 2"
@@ -21,7 +21,7 @@ def _conditions(mu: Any, phi: Any, p: Any) -> list[TensorVariable]:
 
 
 def _checked(function: str, value: Any, *parameters: Any) -> TensorVariable:
-    result = tweedie_rows(function, value, *parameters)
+    result = kernel_rows(function, value, *parameters)
     return check_parameters(result, *_conditions(*parameters), msg=_DOMAIN)
 
 
@@ -95,5 +95,5 @@ class Tweedie(Continuous):
 
     def icdf(value: Any, mu: Any, phi: Any, p: Any) -> TensorVariable:
         """Return the least y with P(Y <= y) >= value."""
-        result = check_icdf_value(tweedie_rows("ppf", value, mu, phi, p), value)
+        result = check_icdf_value(kernel_rows("ppf", value, mu, phi, p), value)
         return check_icdf_parameters(result, *_conditions(mu, phi, p), msg=_DOMAIN)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
+from scipy import special
 
 from zeromass.distributions.kernel.compiler import Entry
 from zeromass.errors import ModelError, refuse_rows
@@ -35,11 +36,14 @@ class Parameters:
         The dispersion's linear predictor. Larger means more spread.
     extra
         The family's other parameters by name, such as the Tweedie's ``p``.
+    trials
+        The number that a count is out of, for a family that takes one.
     """
 
     location: Any
     log_dispersion: Any = 0.0
     extra: Mapping[str, Any] = field(default_factory=dict)
+    trials: Any = 1.0
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,10 @@ class Family(ABC):
         Whether a normal effect on each row's mean can't be told from its own variation.
     divisible
         Whether log P(0) is proportional to the exposure, which lets the sampler merge more rows.
+    bounded, takes_trials
+        Whether its mean has a logit link; and whether it is a count out of ``trials=``.
+    largest
+        The value that it comes near and never takes, if there is one.
     exponential
         Whether, at a given dispersion, it is a natural exponential family with a log link.
     dispersion_name
@@ -88,6 +96,9 @@ class Family(ABC):
     has_amounts: ClassVar[bool] = True
     absorbs_row_effects: ClassVar[bool] = False
     divisible: ClassVar[bool] = False
+    bounded: ClassVar[bool] = False
+    takes_trials: ClassVar[bool] = False
+    largest: ClassVar[float] = np.inf
     exponential: ClassVar[bool] = False
     dispersion_name: ClassVar[str | None] = None
     dispersion_sign: ClassVar[int] = 1
@@ -116,8 +127,18 @@ class Family(ABC):
         """
         raise ModelError(
             f"The {self.name} family takes no detection_limit= or resolution=. They are for "
-            'amounts: use family="tweedie", "gamma" or "lognormal".'
+            'amounts and proportions: use family="tweedie", "gamma", "lognormal" or "beta".'
         )
+
+    def log_tail(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
+        """Return log P(Y >= y) at y > 0, with gradients. Only ``upper_limit=`` needs it."""
+        return self.log_survival(y - 0.5 if self.discrete else y, parameters)
+
+    def log_joint_tail(
+        self, y: TensorVariable, parameters: Parameters, observed: Mapping[str, TensorVariable]
+    ) -> TensorVariable:
+        """Return the same together with the further outcomes."""
+        return self.log_tail(y, parameters)
 
     def mean_above(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         """Return the mean of Y with values up to y > 0 counted as 0.
@@ -155,6 +176,13 @@ class Family(ABC):
 
     def expose(self, parameters: Parameters, log_exposure: TensorVariable) -> Parameters:
         """Return the parameters of a total over an exposure, from those of its rate."""
+        if self.bounded:
+            raise ModelError(
+                f"exposure= multiplies a number of events, and the {self.name} family has none. "
+                "Drop it, and write offset(log(...)) in the formula to shift the logit."
+                + " For the number that a count is out of, use trials=."
+                * self.takes_trials
+            )
         return replace(parameters, location=parameters.location + log_exposure)
 
     def as_amount(self) -> Self:
@@ -178,8 +206,10 @@ class Family(ABC):
         refuse_rows(y, self.discrete & (y % 1 != 0), f"{problem} whole number", remedy)
 
     def typical_location(self, log_mean: float) -> float:
-        """Return the centre of the default prior, for data with this log mean."""
-        return log_mean
+        """Return the centre of the default prior, for data with this log mean in one trial."""
+        if not self.bounded:
+            return log_mean
+        return float(special.logit(np.clip(np.exp(log_mean), 1e-12, 0.999)))
 
     def named_parameters(self, mean: str, dispersion: str) -> dict[str, Parameter]:
         """Return all its parameters, in a model with these two formulas."""

@@ -21,6 +21,7 @@ class Bernoulli(Family):
     has_zeros = True
     discrete = True
     has_amounts = False
+    bounded = True
     absorbs_row_effects = True
 
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:

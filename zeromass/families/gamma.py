@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.kernel.elementary import TINY
-from zeromass.distributions.ops import tweedie_rows
+from zeromass.distributions.ops import kernel_rows
 from zeromass.families.base import Family, Parameters
 
 
@@ -48,7 +48,7 @@ class Gamma(Family):
     def log_between(self, low: Any, high: Any, parameters: Parameters) -> TensorVariable:
         # The Gamma is the Tweedie's limit at p = 2.
         mu, phi = pt.exp(parameters.location), pt.exp(parameters.log_dispersion)
-        return tweedie_rows("log_mass", high, mu, phi, 2.0, low)
+        return kernel_rows("log_mass", high, mu, phi, 2.0, low)
 
     def variance(self, parameters: Parameters) -> TensorVariable:
         return pt.exp(2 * parameters.location + parameters.log_dispersion)

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from zeromass.distributions.elementwise import log_normal_cdf
+from zeromass.distributions.elementwise import log_difference, log_normal_cdf
 from zeromass.distributions.kernel.elementary import LOG_2PI, TINY
 from zeromass.families.base import Family, Parameters
 
@@ -42,7 +42,7 @@ class LogNormal(Family):
         a, b = _standardised(low, parameters), _standardised(high, parameters)
         # Taken from the nearer tail, where the two probabilities keep their digits.
         near, far = (log_normal_cdf(pt.switch(a > 0, -x, y)) for x, y in ((a, b), (b, a)))
-        return near + pt.log(-pt.expm1(far - near))
+        return log_difference(near, far)
 
     def variance(self, parameters: Parameters) -> TensorVariable:
         return pt.exp(2 * parameters.location) * pt.expm1(pt.exp(2 * parameters.log_dispersion))

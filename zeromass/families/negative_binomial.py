@@ -13,6 +13,7 @@ from zeromass.distributions.elementwise import (
     softplus,
 )
 from zeromass.distributions.kernel.draws import draw_counts
+from zeromass.distributions.ops import kernel_rows
 from zeromass.families.base import SMALL_COUNT, Family, Parameters
 
 # The counts are Poisson long before this shape, and its square must not overflow.
@@ -70,6 +71,10 @@ class NegativeBinomial(Family):
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         shape = pt.exp(-parameters.log_dispersion)
         return pt.log(beta_cdf(pt.floor(y) + 1, shape, _log_odds(parameters)))
+
+    def log_tail(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
+        log_shapes = pt.log(y), -parameters.log_dispersion
+        return kernel_rows("log_beta_below", _log_odds(parameters), *log_shapes, 0.0)
 
     def log_prob_zero(self, parameters: Parameters) -> TensorVariable:
         return -pt.exp(-parameters.log_dispersion) * softplus(_log_odds(parameters))

@@ -8,6 +8,7 @@ from pytensor.tensor import TensorVariable
 
 from zeromass.distributions.elementwise import log_any_event, log_poisson
 from zeromass.distributions.kernel.draws import draw_counts
+from zeromass.distributions.ops import kernel_rows
 from zeromass.families.base import SMALL_COUNT, Family, Parameters
 
 _VAST_SHAPE = 1e100
@@ -33,6 +34,10 @@ class Poisson(Family):
         far = count - mu > 4 * pt.sqrt(count)
         beyond = pt.betainc(count, _VAST_SHAPE, pt.switch(far, mu / _VAST_SHAPE, 0))
         return pt.log(pt.gammainc(count, pt.switch(far, 0, mu)) + beyond)
+
+    def log_tail(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
+        # The y-th event comes in time if a Gamma variable of that shape is below the mean.
+        return kernel_rows("log_mass", 1.0, y * pt.exp(-parameters.location), 1 / y, 2.0, 0.0)
 
     def log_prob_zero(self, parameters: Parameters) -> TensorVariable:
         return -pt.exp(parameters.location)

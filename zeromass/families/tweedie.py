@@ -10,17 +10,20 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from zeromass.distributions.elementwise import log_any_event
+from zeromass.distributions.elementwise import log_any_event, log_poisson
 from zeromass.distributions.kernel.arrays import draw_array
 from zeromass.distributions.kernel.compiler import Entry
 from zeromass.distributions.kernel.draws import draw_events
 from zeromass.distributions.kernel.total import TOTAL, pack
-from zeromass.distributions.ops import tweedie_rows
+from zeromass.distributions.ops import kernel_rows
 from zeromass.errors import ModelError, refuse_rows
 from zeromass.families.base import CompoundFamily, Parameters, Positives
+from zeromass.families.parameter import Parameter
 from zeromass.priors import Uniform
 from zeromass.priors.resolution import PriorSlot
 
+# Short of 1, where the likelihood of data on a grid is unbounded.
+_ESTIMATED = 1.01, 1.99
 _COLLAPSED = 1.025
 _LIMITS: dict[Any, str] = {
     1: 'At 1 it is the Poisson: use family="poisson". ',
@@ -38,8 +41,10 @@ class Tweedie(CompoundFamily):
 
     Parameters
     ----------
-    p : float, optional
-        Fix the power at this value between 1 and 2. By default it is estimated.
+    p : float or str, optional
+        Fix the power at this value between 1 and 2, or give it a formula such as ``"~ location"``.
+        ``p_coef`` is then the logit of its place between 1.01 and 1.99. The dispersion gets those
+        terms too, as phi's units depend on p. By default p is one estimated number.
     events : str, optional
         A column of observed event counts, such as numbers of claims. The likelihood is then
         that of the count and the amount together.
@@ -52,19 +57,21 @@ class Tweedie(CompoundFamily):
     dispersion_name = "phi"
     dispersion_unit_note = "for y over its mean"
 
-    p: float | None = None
+    p: float | str | None = None
     events: str | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.p, str) and "~" in self.p:
+            return
         if self.p is not None and not (isinstance(self.p, Real) and 1 < self.p < 2):
             limit = _LIMITS.get(self.p, "") if isinstance(self.p, Real) else ""
             raise ModelError(
                 f"The Tweedie's p must lie strictly between 1 and 2, not {self.p!r}. "
-                f"{limit}Leave p out to estimate it."
+                f"{limit}Leave p out to estimate it, or give a formula such as '~ x'."
             )
 
     def log_density(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
-        return tweedie_rows("logpdf", y, *_natural(parameters))
+        return kernel_rows("logpdf", y, *_natural(parameters))
 
     def observed_columns(self) -> dict[str, str]:
         return {} if self.events is None else {"events": self.events}
@@ -82,6 +89,16 @@ class Tweedie(CompoundFamily):
         of_amount = count * alpha * log_scaled - pt.exp(log_scaled) - pt.gammaln(count * alpha)
         return of_count + of_amount - pt.log(y)
 
+    def log_joint_tail(
+        self, y: TensorVariable, parameters: Parameters, observed: Mapping[str, TensorVariable]
+    ) -> TensorVariable:
+        if self.events is None:
+            return self.log_tail(y, parameters)
+        count, p = observed["events"], parameters.extra["p"]
+        log_rate = self.log_event_rate(parameters)
+        mean, phi = count * pt.exp(parameters.location - log_rate), (p - 1) / (2 - p) / count
+        return log_poisson(count, log_rate) + kernel_rows("log_mass", np.inf, mean, phi, 2.0, y)
+
     def check_data(self, y: pd.Series, observed: Mapping[str, pd.Series]) -> None:
         for count in observed.values():
             subject = f"The event count {count.name!r}"
@@ -95,7 +112,7 @@ class Tweedie(CompoundFamily):
             refuse_rows(count, (count > 0) & (y == 0), problem, remedy)
 
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
-        return tweedie_rows("logsf", y, *_natural(parameters))
+        return kernel_rows("logsf", y, *_natural(parameters))
 
     def log_between(self, low: Any, high: Any, parameters: Parameters) -> TensorVariable:
         if self.events is not None:
@@ -103,7 +120,7 @@ class Tweedie(CompoundFamily):
                 "events= needs exact amounts, so it can't go with detection_limit= or resolution=. "
                 "Drop one or the other."
             )
-        return tweedie_rows("log_mass", high, *_natural(parameters), low)
+        return kernel_rows("log_mass", high, *_natural(parameters), low)
 
     def check_estimates(self, y: np.ndarray, extra: Mapping[str, float]) -> None:
         if not extra.get("p", 2) < _COLLAPSED:
@@ -149,9 +166,20 @@ class Tweedie(CompoundFamily):
         log_dispersion = parameters.log_dispersion + (1 - parameters.extra["p"]) * log_exposure
         return replace(super().expose(parameters, log_exposure), log_dispersion=log_dispersion)
 
+    def named_parameters(self, mean: str, dispersion: str) -> dict[str, Parameter]:
+        if isinstance(self.p, str):  # Or else the fit would change with the units of y.
+            terms = self.p.partition("~")[2].strip()
+            own = dispersion.rpartition("~")[2].strip()
+            dispersion = f"~ {terms}" if own in ("1", terms) else f"~ {own} + {terms}"
+        return super().named_parameters(mean, dispersion)
+
+    def extra_parameters(self) -> list[Parameter]:
+        if isinstance(self.p, str):
+            return [Parameter("p", _ESTIMATED, formula=self.p)]
+        return super().extra_parameters()
+
     def extra_priors(self) -> list[PriorSlot]:
-        # Short of 1, where the likelihood of data on a grid is unbounded.
-        return [] if self.p else [PriorSlot("p", None, Uniform(1.01, 1.99), bounds=(1.0, 2.0))]
+        return [] if self.p else [PriorSlot("p", None, Uniform(*_ESTIMATED), bounds=(1.0, 2.0))]
 
     def fixed_parameters(self) -> dict[str, float]:
         return {"p": float(self.p)} if self.p else {}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from zeromass.design.recording import hides_small_values
 from zeromass.errors import in_words
 from zeromass.inference.posterior import Draws
 from zeromass.specification.specification import Specification
@@ -48,7 +49,12 @@ def log_chance_of_gap(draws: Draws) -> float:
 
 def _unstated_limit(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
     rows, roles = spec.rows, spec.design.roles
-    if spec.is_discrete or roles.recording or roles.observed or rows.y.min() > 0:
+    if (
+        spec.is_discrete
+        or hides_small_values(roles.recording)
+        or roles.observed
+        or rows.y.min() > 0
+    ):
         return
     smallest = rows.y[rows.y > 0].min(initial=np.inf)
     if rows.repeats @ ((rows.y > 0) & (rows.y <= 2 * smallest)) < _FEWEST_AT_EDGE:

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import chdtri, expit
 
+from zeromass.design.recording import hides_small_values
 from zeromass.errors import FitWarning, PriorWarning, in_words, listing
 from zeromass.inference.cautions import cautions
 from zeromass.inference.convergence import convergence
@@ -232,7 +233,9 @@ def _undetermined(spec: Specification, posterior: xr.Dataset) -> Iterator[str]:
         )
     for mechanism, name in ((m, k) for m in spec.likelihood.mechanisms for k in m.formulas()):
         part = spec.design.parts[name]
-        observed = isinstance(mechanism, Hurdle) and not spec.design.roles.recording
+        observed = isinstance(mechanism, Hurdle) and not hides_small_values(
+            spec.design.roles.recording
+        )
         # A few long series say little of their first state, and it hardly matters to them.
         passing = name == "state" and spec.design.roles.state_time
         if observed or passing or not part.scaling.intercepts.any():

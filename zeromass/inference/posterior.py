@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from zeromass.design.matrices import as_dense
+from zeromass.design.recording import is_at_limit
 from zeromass.design.rows import Rows
 from zeromass.latent.components import Component
 from zeromass.specification.predictor import Coefficients, linear_predictor, summands
@@ -17,11 +18,11 @@ from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
 # From this many values on, a second's compilation is repaid even with nothing cached.
 _WORTH_COMPILING = 20_000_000
 _FEW_DRAWS = 64
-# The members of ``Outcome`` for positive rows and for zeros.
+# The members of ``Outcome`` for positive rows, for zeros, and for rows at an upper limit.
 _EVENTS = {
-    "y": ("log_density", "log_recorded_zero"),
-    "joint": ("log_joint", "log_recorded_zero"),
-    "survival": ("log_survival", "log_recorded_positive"),
+    "y": ("log_density", "log_recorded_zero", "log_at_limit"),
+    "joint": ("log_joint", "log_recorded_zero", "log_joint_at_limit"),
+    "survival": ("log_survival", "log_recorded_positive", "log_at_limit"),
 }
 
 
@@ -110,13 +111,15 @@ class Draws:
         """Return each row's log-likelihood were its group capable. Positive rows must come first.
 
         It is that of ``"y"``, of the ``"joint"`` outcomes that were fitted, or of ``"survival"``:
-        the event of a value above y. With ``alone``, the state is summed out of each row.
+        the event of a value above y, or at an upper limit. With ``alone``, the state is summed out
+        of each row.
         """
         whole = self.spec.likelihood
         likelihood = (whole if alone else whole.by_row).suited_to(inputs["y"])
         count = int(np.sum(inputs["y"] > 0))
-        result, (positive, zero) = np.empty(inputs["mean"].shape), _EVENTS[of]
-        for quantity, rows in ((positive, slice(count)), (zero, slice(count, None))):
+        result, capped = np.empty(inputs["mean"].shape), np.flatnonzero(is_at_limit(inputs))
+        kinds: list[Any] = [slice(count), slice(count, None), capped]
+        for quantity, rows in zip(_EVENTS[of], kinds, strict=True):
             if result[:, rows].size:
                 wide = inputs["y"].shape[1]
                 some = {k: v[:, rows] if v.shape[1] == wide else v for k, v in inputs.items()}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from zeromass.compiler.target import Target
+from zeromass.families.base import CompoundFamily
 
 # Near p = 1 each event has about one size, and the likelihood peaks wherever the amounts fall
 # near its multiples. So the scan over the log dispersion must be fine there.
@@ -21,13 +22,14 @@ _FEW_ZEROS, _MANY_ZEROS = -4.0, 1.0
 def other_starts(target: Target, mode: np.ndarray) -> Iterator[np.ndarray]:
     """Yield positions that explain the data in other ways than this mode does."""
     likelihood = target.layout.spec.likelihood
-    for direction in (target.direction(p.name) for p in likelihood.extra if p.value is None):
+    powers = likelihood.extra if isinstance(likelihood.family, CompoundFamily) else []
+    for direction in (target.direction(p.name) for p in powers if p.value is None):
         # Without a mechanism the zeros fix the number of events, and only the peaks near 1 remain.
         for value, lower, step in _EXTRA_STARTS[: None if likelihood.mechanisms else 1]:
             start = mode - lower * target.direction("mean")
             start = np.where(direction != 0, target.start + value, start)
             yield from _dispersion_peaks(target, start, step)
-    if any(parameter.value is not None for parameter in likelihood.extra):
+    if any(parameter.value is not None for parameter in powers):
         yield from _dispersion_peaks(target, mode, _FINE_STEP)
         if likelihood.mechanisms:
             yield from _dispersion_peaks(target, mode - _LOWER * target.direction("mean"), 0.5)

@@ -202,6 +202,7 @@ def describe_design(design: Design, alone: bool) -> _State:
         "groupings": groupings,
         "clock": design.clock,
         "response": _plain(design.response),
+        "mean_weight": design.mean_weight,
     }
 
 
@@ -223,5 +224,6 @@ def rebuild_design(state: Mapping[str, Any], roles: Roles) -> Design:
         state["clock"] and Clock(*state["clock"]),
         kinds,
         _value(state["response"]),
+        state.get("mean_weight", 1.0),
     )
     return Design(roles, columns, tuple(state["used"]), np.zeros(0, int), *coding)

@@ -34,9 +34,9 @@ def _weights(selection: Selection, what: str, level: np.ndarray) -> np.ndarray:
     """Return the rows' repeats. In a chance of being occupied, each group counts once."""
     rows, process = selection.rows, selection.spec.likelihood.process
     if what != "prob_occupied" or process is None or process.group not in rows.codes:
-        return rows.repeats
+        return rows.repeats * rows.weights
     by_group = pd.Series(rows.repeats).groupby([process.periods(rows).of_row, level])
-    return rows.repeats / by_group.transform("sum").to_numpy()
+    return rows.repeats * rows.weights / by_group.transform("sum").to_numpy()
 
 
 def _selection(spec: Specification, column: str, filler: Any, new: Any) -> Selection:
@@ -206,10 +206,11 @@ class Contrasts:
         reader = next((own.read for own in design.columns if own.name == name), read_numbers)
         values = np.asarray(reader(pd.Series(self.values, name=name)))
         given = np.asarray(reader(selection.column("effect", name)))
-        exposure = rows.repeats * np.exp(rows.data.get("log_exposure", 0))
+        exposure = rows.repeats * rows.weights * rows.data.get("trials", 1)
+        exposure = exposure * np.exp(rows.data.get("log_exposure", 0))
         columns = {"rows": rows.repeats, "exposure": exposure, "y": np.full(len(rows), np.nan)}
         if "y" in rows.data:
-            columns["y"] = rows.y * rows.repeats
+            columns["y"] = rows.y * rows.repeats * rows.weights
         sums = pd.DataFrame(columns).groupby([self.everyone.level, given]).sum(min_count=1)
         cells = pd.MultiIndex.from_product([range(self.everyone.level.max() + 1), values])
         sums = sums.reindex(cells).fillna({"rows": 0, "exposure": 0})

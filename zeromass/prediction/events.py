@@ -29,9 +29,7 @@ def events(draws: Draws, prob: float, seed: int) -> pd.DataFrame:
     if not isinstance(family, CompoundFamily):
         raise ModelError(f'The {family.name} family has no latent events. Use family="tweedie".')
     if spec.design.roles.recording:
-        raise ModelError(
-            "events() needs exact amounts. Fit without detection_limit= and resolution=."
-        )
+        raise ModelError("events() needs exact amounts. Fit without its limits and resolution=.")
     draws = draws.thin(max(1000, _EVENT_BUDGET // int(np.count_nonzero(spec.rows.y))))
     draws = draws.sized_for(len(spec.rows))
 

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from zeromass.design.matrices import matrix_root
+from zeromass.design.recording import hides_small_values
 from zeromass.inference.posterior import Draws
 from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
 
@@ -125,7 +126,9 @@ def _integrate(
 
     result = on_grid(0.0)
     # The chance of passing a limit is a step in the mean, as sharp as the family is narrow.
-    recorded = "recorded" in str(quantity) and inputs.keys() & {"detection_limit", "resolution"}
+    recorded = "recorded" in str(quantity) and (
+        hides_small_values(inputs) or "upper_limit" in inputs
+    )
     if recorded or quantity in ("prob_exceed", "limited_mean"):
         for _ in range(_MOST_HALVINGS):
             change = (on_grid(0.5) - result) / 2

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zeromass.design.design import read_repeats
+from zeromass.design.design import read_repeats, read_weights
 from zeromass.design.frames import is_missing, read_labels, read_numbers, require_columns
 from zeromass.design.groups import group_columns, group_rows
-from zeromass.design.rows import Rows
+from zeromass.design.rows import WEIGHT, Rows
 from zeromass.errors import DataError, ModelError, check_choice, listing, refuse_rows
 from zeromass.prediction.quantities import AS_RECORDED, QUANTITIES
 from zeromass.specification.specification import MOST_COPIES, Specification
@@ -48,6 +48,10 @@ class Selection:
         if (name := spec.design.roles.repeats) in own.frame:
             repeats = read_repeats(own.column("repeats", name).to_frame(), name)
             own = replace(own, rows=replace(own.rows, repeats=repeats).take(repeats > 0))
+        if (name := spec.design.roles.sampling_weights) in own.frame:
+            weights = read_weights(own.column("sampling_weights", name).to_frame(), name)
+            data = {**own.rows.data, WEIGHT: weights / spec.design.mean_weight}
+            own = replace(own, rows=replace(own.rows, data=data).take(weights > 0))
         if len(own.rows) == 0:
             raise DataError("new has no complete row with any exposure. Pass other rows.")
         return own

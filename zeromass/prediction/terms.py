@@ -96,7 +96,7 @@ def _explained(draws: Draws, selection: Selection, seed: int, label: str | None)
 
     def sums(source: Source, rows: Rows) -> np.ndarray:
         mean, variance = (source.evaluate(what, rows) for what in ("mean", "variance"))
-        return np.array([mean, mean**2, variance]) @ rows.repeats
+        return np.array([mean, mean**2, variance]) @ (rows.repeats * rows.weights)
 
     found = Prediction(draws, None, selection, "mean", seed).blocks(sums, label)
     mean, square, left = sum(own for _, own in found) / selection.rows.repeats.sum()

@@ -153,7 +153,9 @@ class Summation:
     def _sums_of(self, prediction: Prediction, label: str | None) -> np.ndarray:
         def of_block(source: Source, rows: Any) -> tuple[np.ndarray, np.ndarray]:
             levels, local = np.unique(self.level[rows.position], return_inverse=True)
-            members = summing(local) * (self.times[rows.position] * rows.repeats)[:, None]
+            members = (
+                summing(local) * (self.times[rows.position] * rows.repeats * rows.weights)[:, None]
+            )
             if isinstance(source, Widened) and not prediction.is_outcome:
                 sets = source.both(prediction.what, rows)
             else:

@@ -9,11 +9,16 @@ import pandas as pd
 from zeromass.design.design import Design, Roles
 from zeromass.design.formula import RightSide, parse_model, parse_part
 from zeromass.design.recording import read_recording
-from zeromass.errors import ModelError, check_choice
+from zeromass.errors import ModelError, check_choice, check_count
 from zeromass.families import Family, as_family
 from zeromass.priors.resolution import resolve
 from zeromass.specification.default_priors import default_priors, narrow_uninformed, typical_scales
-from zeromass.specification.identification import check_amounts, check_data, check_identified
+from zeromass.specification.identification import (
+    check_amounts,
+    check_data,
+    check_identified,
+    check_weights,
+)
 from zeromass.specification.specification import Specification
 from zeromass.zeros import Mechanism
 from zeromass.zeros.likelihood import Likelihood
@@ -29,6 +34,9 @@ def read_arguments(
     repeats: str | None,
     detection_limit: float | str | None = None,
     resolution: float | str | None = None,
+    upper_limit: float | str | None = None,
+    trials: int | str | None = None,
+    sampling_weights: str | None = None,
     missing: str,
     legacy: bool = False,
 ) -> tuple[Likelihood, Roles, dict[str, Any]]:
@@ -40,9 +48,13 @@ def read_arguments(
     response, mean = parse_model(formula)
     formulas, process = _formulas(likelihood, mean, dispersion), likelihood.process
     formulas = {name: terms.without_repeats(legacy) for name, terms in formulas.items()}
-    recording = read_recording(detection_limit, resolution)
+    recording = read_recording(
+        detection_limit=detection_limit, resolution=resolution, upper_limit=upper_limit
+    )
     observed, drop = likelihood.family.observed_columns(), missing == "drop"
     roles = Roles(response, formulas, exposure, repeats, observed, drop, recording, legacy)
+    roles = replace(roles, trials=_trials(likelihood.family, trials))
+    roles = replace(roles, sampling_weights=sampling_weights, largest=likelihood.family.largest)
     if process is not None:
         roles = replace(roles, state_group=process.group, state_time=process.time)
         roles = replace(
@@ -53,7 +65,24 @@ def read_arguments(
     likelihood.by_row.reads("log_recorded_zero", (*formulas, *likelihood.constants, *data))
     arguments: dict[str, Any] = {"formula": formula, "dispersion": dispersion, "missing": missing}
     arguments |= {**recording, "exposure": exposure, "repeats": repeats, "legacy": legacy}
-    return likelihood, roles, arguments
+    given = {"trials": trials, "sampling_weights": sampling_weights}
+    return likelihood, roles, arguments | {k: v for k, v in given.items() if v is not None}
+
+
+def _trials(family: Family, given: Any) -> str | float | None:
+    if family.takes_trials and given is None:
+        raise ModelError(
+            f"The {family.name} family needs the number that each count is out of. Pass a column "
+            'or a number, as in trials="n". For single trials, use family="bernoulli".'
+        )
+    if given is not None and not family.takes_trials:
+        raise ModelError(
+            f'The {family.name} family takes no trials=. Pass family="binomial" or "beta_binomial".'
+        )
+    if isinstance(given, str | None):
+        return given
+    check_count("trials", given)
+    return float(given)
 
 
 def specify(
@@ -75,6 +104,7 @@ def specify(
     scales = typical_scales(likelihood, rows)
     spec = Specification(frame, design, rows, likelihood, *scales, {}, arguments)
     check_identified(spec)
+    check_weights(spec)
     for _ in range(2):  # The user's priors decide how a block's defaults are scaled.
         spec = replace(spec, priors=resolve(default_priors(spec), priors))
     return spec if roles.legacy or spec.zeros_inform_mean else narrow_uninformed(spec)

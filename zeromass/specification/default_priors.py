@@ -35,7 +35,8 @@ def typical_scales(likelihood: Likelihood, rows: Rows) -> tuple[dict[str, float]
     if any(mechanism.mean_is_of_positives(family) for mechanism in likelihood.mechanisms):
         described = weights * (rows.y > 0)
     log_y = float(np.log(np.average(rows.y, weights=described)))
-    centres["mean"] = family.typical_location(log_y - log_exposure)
+    trials = np.average(rows.data.get("trials", np.ones(len(rows))), weights=described)
+    centres["mean"] = family.typical_location(log_y - log_exposure - np.log(trials))
     for name, part in rows.parts.items():
         if part.offset is not None and name == "mean":
             centres[name] -= logsumexp(part.offset, b=described / described.sum())
@@ -89,7 +90,7 @@ def _sd_limit(spec: Specification, component: Component) -> float | None:
     are many. The scale grows with their number, and with the spread of their own log means,
     so that it stays clear of an sd that the data determine.
     """
-    on_log_mean = component.part == "mean" and spec.likelihood.family.has_amounts
+    on_log_mean = component.part == "mean" and not spec.likelihood.family.bounded
     term = spec.group_effects.get(component.term)
     if not (on_log_mean and term and term.size < MANY_GROUPS) or spec.design.roles.legacy:
         return None

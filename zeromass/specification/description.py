@@ -3,6 +3,8 @@
 from zeromass.specification.specification import Specification
 from zeromass.zeros import Mechanism
 
+_SHOWN = "exposure", "repeats", "trials", "sampling_weights"
+
 
 def _changed_fields(item: object) -> str:
     defaults = type(item)
@@ -25,7 +27,7 @@ def describe(spec: Specification) -> str:
     roles, (total, zeros, incomplete, idle) = spec.design.roles, spec.tally
     lines = {"response": roles.response_name}
     lines |= {name: f"~ {formula}" for name, formula in roles.formulas.items()}
-    lines |= {key: v for key in ("exposure", "repeats") if (v := getattr(roles, key)) is not None}
+    lines |= {key: str(v) for key in _SHOWN if (v := spec.arguments.get(key)) is not None}
     lines |= {name: str(source) for name, source in roles.recording.items()}
     clocks = {term.time: term.clock for term in spec.processes if term.clock}
     clocks |= (

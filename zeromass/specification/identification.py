@@ -1,17 +1,22 @@
 """Refuse data that a model can't produce, and models that no data of this shape can identify."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
 from zeromass.design.design import Design
+from zeromass.design.groups import lies_within
 from zeromass.design.recording import check_recorded
 from zeromass.design.rows import Rows
 from zeromass.errors import ModelError, refuse_rows
+from zeromass.families import Family
 from zeromass.specification.specification import Specification
 from zeromass.zeros.likelihood import Likelihood
 
 # A Poisson's variance is its mean. That of amounts, in units as small as dollars, is far larger.
 _MOST_COUNT_DISPERSION, _MOST_COUNT_MEDIAN, _FEWEST_FOR_SPREAD = 10, 20, 10
+_ROWS_FOR_WEIGHTS = 30
 
 
 def look_like_counts(y: np.ndarray, repeats: np.ndarray | None = None) -> bool:
@@ -44,13 +49,50 @@ def check_amounts(name: str, rows: Rows) -> None:
     )
 
 
+def check_outcomes(
+    family: Family, y: pd.Series, observed: Mapping[str, pd.Series], rows: Rows
+) -> None:
+    """Refuse values that the family and the recording could not have given."""
+    family.check_data(y, observed)
+    check_recorded(y, rows.data)
+    problem = f"The {family.name} family never gives exactly {family.largest:g}, but {y.name!r} is"
+    remedy = (
+        "If values were rounded, pass resolution=, such as 0.01. If those from some value on were "
+        "recorded as full, pass that value as upper_limit=, such as 0.99."
+    )
+    refuse_rows(y, (y == family.largest) & ("resolution" not in rows.data), problem, remedy)
+    limits = pd.Series(rows.data.get("upper_limit", 1.0), y.index)
+    problem = "The upper_limit= of a count is not a whole number"
+    refuse_rows(
+        limits, family.discrete & (limits % 1 != 0), problem, "Give the largest count kept."
+    )
+
+
+def check_weights(spec: Specification) -> None:
+    """Refuse sampling weights that would bias a latent term or have no meaning for a state."""
+    if (name := spec.design.roles.sampling_weights) is None:
+        return
+    rows, process = spec.rows, spec.likelihood.process
+    for term in (*spec.group_effects.values(), *spec.sequential):
+        if rows.repeats.sum() < _ROWS_FOR_WEIGHTS * term.size:
+            raise ModelError(
+                f"The effects of {term.name!r} have under {_ROWS_FOR_WEIGHTS} rows each, so "
+                "sampling_weights= would be read as their precision and bias their sd. Drop that "
+                "term, and pass its groups as fit(cluster=...)."
+            )
+    if process is not None:
+        varies = ~lies_within(rows.codes[process.group], pd.factorize(rows.weights)[0])
+        problem = f"A state's group is sampled whole, but {name!r} varies within {process.group!r}"
+        weights = pd.Series(rows.weights * spec.design.mean_weight, spec.index)
+        refuse_rows(weights, varies, problem, "Give each group its own weight in all its rows.")
+
+
 def check_data(likelihood: Likelihood, design: Design, rows: Rows, index: pd.Index) -> None:
     """Refuse outcomes that have no probability."""
     family, name, state = likelihood.family, design.roles.response_name, likelihood.process
     y = pd.Series(rows.y, index, name=name)
     observed = {k: pd.Series(rows.data[k], index, name=v) for k, v in design.roles.observed.items()}
-    family.check_data(y, observed)
-    check_recorded(y, rows.data)
+    check_outcomes(family, y, observed, rows)
     if family.has_zeros or likelihood.by_row.mechanisms:
         return
     zero = (y == 0) & (rows.data.get("detection_limit", 0) + rows.data.get("resolution", 0) == 0)
@@ -77,6 +119,13 @@ def check_identified(spec: Specification) -> None:
             f"Nothing is free to estimate: '~ {design.roles.formulas['mean']}' has no coefficient, "
             f"and this {family.name} model has no other parameter. Keep the intercept, or add a "
             "term."
+        )
+
+    has_more = family.dispersion_name or likelihood.by_row.mechanisms
+    if family.takes_trials and has_more and rows.data["trials"].max() == 1:
+        raise ModelError(
+            "Every row has one trial, which shows a probability and nothing else. Use "
+            'family="bernoulli", or add up the trials that belong together.'
         )
 
     def all_single(group: str) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -70,15 +71,20 @@ class ParameterGraph(Variables):
             return self.latent.values[self.latent.effects(key)]
         return self.working[self.first_coefficient[key] :] if isinstance(key, str) else pt.ones(1)
 
-    def _dispersion_unit(self) -> tuple[Any, float]:
-        """Return the log dispersion that its default prior is relative to, and its start."""
+    def _dispersion_unit(self, typical: Mapping[str, Any]) -> tuple[Any, float]:
+        """Return the log dispersion that its default prior is relative to, and its start.
+
+        ``typical`` has the values of parameters with formulas, at the mean of their predictors.
+        """
         spec, starts = self.spec, {}
         for own in spec.likelihood.extra:
             estimated = own.name in spec.likelihood.estimated
             start = self.starts[self.constants[own.name]][0] if estimated else own.value
             starts[own.name] = middle_of(own.bounds) if start is None else float(start)
         unit, y, t = spec.likelihood.family.dispersion_unit, spec.log_y, spec.log_exposure
-        return unit(self.data(y), self.data(t), starts | self.constants), unit(y, t, starts)
+        return unit(self.data(y), self.data(t), starts | self.constants | dict(typical)), unit(
+            y, t, starts
+        )
 
     def _add_coefficients(self) -> None:
         """Add every part's coefficients.
@@ -94,8 +100,7 @@ class ParameterGraph(Variables):
         max_abs = np.concatenate([s.max_abs for s in scalings.values()])
         centres = np.concatenate([s.intercepts * spec.centres[n] for n, s in scalings.items()])
         has_unit = np.concatenate([s.intercepts & (n == "dispersion") for n, s in scalings.items()])
-        unit, unit_at_start = self._dispersion_unit()
-        starts = centres + has_unit * unit_at_start
+        starts = centres + has_unit * self._dispersion_unit({})[1]
 
         free, uninformed = [], spec.uninformed
         if not given.all():
@@ -108,7 +113,14 @@ class ParameterGraph(Variables):
             variable = pm.Normal("standardised", self.data(means), self.data(sds))
             self.starts[variable] = means, 1.0
             self.places |= {k: (variable, at, 1) for at, k in enumerate(np.flatnonzero(~given))}
-            if isinstance(unit, TensorVariable):
+            typical = {}
+            for extra in (extra for extra in spec.likelihood.extra if extra.formula):
+                among = np.concatenate(
+                    [s.intercepts & (n == extra.name) for n, s in scalings.items()]
+                )
+                shares = self.data(among[~given] / max(among[~given].sum(), 1))
+                typical[extra.name] = extra.inverse_link((variable * shares).sum())
+            if isinstance(unit := self._dispersion_unit(typical)[0], TensorVariable):
                 variable = variable + unit * self.data(has_unit[~given] * 1.0)
             free.append(variable)
         # The user's priors share a vector for each class, so that the graph stays small.

@@ -20,6 +20,8 @@ from pytensor.tensor.random.op import RandomVariable
 
 from zeromass.design.labels import variable_name
 from zeromass.design.periods import Periods
+from zeromass.design.recording import is_at_limit
+from zeromass.design.rows import WEIGHT
 from zeromass.distributions.evaluation import AsData, building
 from zeromass.specification.own_terms import own_term
 from zeromass.specification.parameters import ParameterGraph
@@ -106,18 +108,24 @@ def _log_likelihood(
     # The unused branch gets harmless values, or its gradient would be NaN.
     observed = {k: pt.switch(y > 0, inputs[k], 1.0) for k in likelihood.family.observed_columns()}
     harmless = inputs.get("detection_limit", 0.0) + inputs.get("resolution", 1.0)
+    harmless = harmless if likelihood.family.largest > 1 else pt.minimum(harmless, 0.5)
     positive = outcome.log_joint(pt.switch(y > 0, y, harmless), inputs | observed)
+    if "upper_limit" in inputs:
+        at_limit = is_at_limit(inputs | {"y": y})
+        limit = {"upper_limit": pt.switch(at_limit, inputs["upper_limit"], harmless)}
+        censored = likelihood.by_row.outcome(inputs | limit).log_joint_at_limit(inputs | observed)
+        positive = pt.switch(at_limit, censored, positive)
     not_positive = pt.switch(pt.eq(y, 0), outcome.log_recorded_zero(), -np.inf)
-    by_row = pt.switch(y > 0, positive, not_positive)
+    by_row, weights = pt.switch(y > 0, positive, not_positive), inputs.get(WEIGHT, pt.ones_like(y))
     if (process := likelihood.process) is None or (periods := op.response.periods) is None:
-        return by_row
+        return by_row * weights
     own = {name: inputs[name][periods.first_row] for name in process.formulas()}
     own |= {name: pt.as_tensor(vector) for name, vector in periods.data.items()}
     total = pt.zeros(len(periods))[periods.of_row]
     own |= {"if_capable": total.inc(by_row), "all_zero": pt.eq(total.inc(pt.neq(y, 0)), 0)}
     if periods.steps:
         own["before"] = _filtered(process, periods, own)
-    return process.log_likelihood(own).sum()
+    return (process.log_likelihood(own) * weights[periods.first_row]).sum()
 
 
 def _filtered(process: GroupProcess, periods: Periods, inputs: dict[str, Any]) -> TensorVariable:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from zeromass.design.design import Design
 from zeromass.design.groups import group_rows
+from zeromass.design.recording import is_at_limit
 from zeromass.design.rows import Rows, RowsNotSaved
 from zeromass.errors import ModelError
 from zeromass.families import Parameter
@@ -143,16 +144,21 @@ class Specification:
         """Whether a zero says anything of the mean's predictor. Under a hurdle it does not."""
         return "mean" in self.reads("log_recorded_zero")
 
+    @property
+    def fits_y_alone(self) -> bool:
+        """Whether a row's share of the log-likelihood is its log score, and no more."""
+        return not (self.design.roles.observed or self.design.roles.sampling_weights)
+
     def reads(self, quantity: str) -> list[str]:
         """Return the inputs on which a quantity of a row in a capable group depends."""
         names = (*self.design.parts, *self.likelihood.constants, *self.design.data_names)
         return self.likelihood.by_row.reads(quantity, names)
 
-    @property
-    def measure(self) -> str:
-        """What the likelihood of a positive is, in words."""
+    def measure(self, rows: Rows) -> str:
+        """Return what the likelihood of these rows' positives is, in words."""
         mass = "a count or a rounded value by its probability mass"
-        return mass if self.is_discrete else "an amount by its density"
+        censored = ", or at an upper limit by its tail" * bool(is_at_limit(rows.data).any())
+        return (mass if self.is_discrete else "an amount by its density") + censored
 
     def grouping(self, argument: str, name: Any) -> tuple[pd.Index, np.ndarray]:
         """Return the levels of any grouping column, and each fitted row's."""

@@ -54,7 +54,12 @@ class Hurdle(Mechanism):
 
     def check(self, family: Family, has_exposure: bool) -> None:
         super().check(family, has_exposure)
-        if has_exposure and not self._keeps_mean(family):
+        if family.bounded and self._keeps_mean(family):
+            raise ModelError(
+                f'Hurdle(link="poisson") divides a mean among events, and the {family.name} family '
+                "has none. Use the default link."
+            )
+        if has_exposure and not family.bounded and not self._keeps_mean(family):
             remedy = (
                 "zm.Inflated() takes an exposure, as does the Poisson link for gamma and "
                 "lognormal. "

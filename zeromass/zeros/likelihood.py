@@ -87,15 +87,15 @@ class Likelihood:
             for p in self.extra
         }
         log_dispersion = inputs.get("dispersion", pt.constant(np.float64(0.0)))
-        parameters = Parameters(inputs["mean"], log_dispersion, extra)
+        parameters = Parameters(inputs["mean"], log_dispersion, extra, inputs.get("trials", 1.0))
         log_exposure = inputs.get("log_exposure")
         if log_exposure is not None:
             parameters = self.family.expose(parameters, log_exposure)
         outcome = Outcome.of(self.family, parameters)
         for mechanism in self.mechanisms:
             outcome = mechanism.wrap(outcome, mechanism.predictor(inputs), log_exposure)
-        limit, resolution = inputs.get("detection_limit"), inputs.get("resolution")
-        return replace(outcome, detection_limit=limit, resolution=resolution)
+        rules = "detection_limit", "resolution", "upper_limit"
+        return replace(outcome, **{name: inputs.get(name) for name in rules})
 
     def express(self, quantity: Quantity, inputs: Inputs) -> Any:
         """Return a quantity as a tensor."""
@@ -137,7 +137,11 @@ class Likelihood:
         location, log_dispersion, *extra = (value.ravel()[positive] for value in values)
         named = {parameter.name: v for parameter, v in zip(self.extra, extra, strict=True)}
         y = np.zeros(prob_zero.size)
-        y[positive] = self.family.draw_positive(rng, Parameters(location, log_dispersion, named))
+        parameters = Parameters(location, log_dispersion, named)
+        if "trials" in inputs:
+            trials = np.broadcast_to(inputs["trials"], prob_zero.shape).ravel()[positive]
+            parameters = replace(parameters, trials=trials)
+        y[positive] = self.family.draw_positive(rng, parameters)
         return record(y.reshape(prob_zero.shape), inputs)
 
 

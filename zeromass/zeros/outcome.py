@@ -1,13 +1,14 @@
 """The distribution of one row: a family, reweighted between zero and the positives."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from zeromass.design.recording import NO_LIMIT
 from zeromass.distributions.elementwise import log_add
 from zeromass.distributions.kernel.elementary import TINY
 from zeromass.families.base import Family, Parameters
@@ -33,9 +34,10 @@ class Outcome:
         The log of the factor on the family's density at y > 0.
     log_prob_at_risk
         The log probability that no mechanism forces the row to 0.
-    detection_limit, resolution
-        If set, Y is recorded as 0 below the first, and rounded to the second. Methods whose
-        names start with ``log_`` are of what is recorded. Moments are of Y itself.
+    detection_limit, resolution, upper_limit
+        If set, Y is recorded as 0 below the first, rounded to the second, and capped at the third.
+        Methods whose names start with ``log_`` are of what is recorded, below that cap unless
+        they say otherwise. Moments are of Y itself.
     """
 
     family: Family
@@ -45,6 +47,7 @@ class Outcome:
     log_prob_at_risk: TensorVariable
     detection_limit: TensorVariable | None = None
     resolution: TensorVariable | None = None
+    upper_limit: Any = None
 
     @classmethod
     def of(cls, family: Family, parameters: Parameters) -> Outcome:
@@ -94,6 +97,26 @@ class Outcome:
     def log_joint(self, y: TensorVariable, observed: Mapping[str, Any]) -> TensorVariable:
         """Return the same together with the family's further outcomes. This is what is fitted."""
         return self.log_weight + self.log_of_family(y, observed)
+
+    @property
+    def _capped_from(self) -> TensorVariable:
+        """The least Y that is recorded as the upper limit."""
+        if self.resolution is None:
+            return self.upper_limit
+        steps = pt.ceil(pt.minimum(self.upper_limit / self.resolution, NO_LIMIT) * (1 - 1e-6))
+        return self._from_limit((steps - 0.5) * self.resolution)
+
+    def log_of_tail(self, observed: Mapping[str, Any]) -> TensorVariable:
+        """Return the family's share of ``log_joint_at_limit``."""
+        return self.family.log_joint_tail(self._capped_from, self.parameters, observed)
+
+    def log_at_limit(self) -> TensorVariable:
+        """Return the log probability of a value that is recorded as the upper limit."""
+        return self.log_weight + self.family.log_tail(self._capped_from, self.parameters)
+
+    def log_joint_at_limit(self, observed: Mapping[str, Any]) -> TensorVariable:
+        """Return the same together with the family's further outcomes."""
+        return self.log_weight + self.log_of_tail(observed)
 
     def log_survival(self, y: TensorVariable) -> TensorVariable:
         """Return the log probability of a value above y > 0."""
@@ -147,6 +170,13 @@ class Outcome:
     def recorded_mean(self) -> TensorVariable:
         """Return the mean of Y as it is recorded."""
         step, limit = self.resolution, self.detection_limit
+        if (cap := self.upper_limit) is not None:
+            # What would be recorded above the cap is replaced. A vast cap is none.
+            is_idle, uncapped = cap >= NO_LIMIT, replace(self, upper_limit=None)
+            edge = pt.switch(is_idle, 1.0, self._capped_from) - 0.5 * self.family.discrete
+            above = replace(uncapped, detection_limit=edge).recorded_mean()
+            change = pt.switch(is_idle, 0.0, cap * self.prob_exceed(edge) - above)
+            return uncapped.recorded_mean() + change
         if step is None:
             return self.mean() if limit is None else self._mean_above(limit)
         # It is the step times the sum of the chances of passing each half step. The first terms

@@ -8,12 +8,12 @@ from importlib.metadata import version
 
 import numpy as np
 import superglm
-from superglm.distributional.kernels.tweedie import evaluate_tweedie_rows
+from superglm.distributional.kernels.tweedie import evaluate_kernel_rows
 
 
 def by_row(*arrays: np.ndarray) -> np.ndarray:
     """Return the log density with a p for each row, from the kernel of its TweedieLSS."""
-    return evaluate_tweedie_rows(*arrays, "prior", derivative_order=0).log_likelihood
+    return evaluate_kernel_rows(*arrays, "prior", derivative_order=0).log_likelihood
 
 
 results = {}

@@ -1,4 +1,4 @@
-"""Lower ``TweedieRows``. The density runs on JAX's device, and the rest calls the CPU kernel."""
+"""Lower ``KernelRows``. The density runs on JAX's device, and the rest calls the CPU kernel."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -17,7 +17,7 @@ from pytensor.link.jax.dispatch import jax_funcify
 
 from zeromass.distributions.jax_backend.density import log_density
 from zeromass.distributions.kernel.arrays import ROW_FUNCTIONS, WITH_GRADIENT
-from zeromass.distributions.ops import TweedieRows, tweedie_rows
+from zeromass.distributions.ops import KernelRows, kernel_rows
 
 
 def _evaluate(name: str, inputs: Sequence[Array]) -> Sequence[Array]:
@@ -45,7 +45,7 @@ def on_host(function: Any, inputs: Sequence[Array], shapes: Sequence[Any]) -> Se
 def _with_slopes(name: str, varying: tuple[bool, ...]) -> Callable[..., Any]:
     """Return the value and the Op's own derivatives, so that JAX differentiates no loop."""
     inputs = [pt.dvector() for _ in varying]
-    value = tweedie_rows(name, *inputs)
+    value = kernel_rows(name, *inputs)
     free = [item for item, varies in zip(inputs, varying, strict=True) if varies]
     slopes = pt.grad(None, free, known_grads={value: pt.ones_like(value)})
     graph = FunctionGraph(inputs, [value, *slopes])
@@ -53,8 +53,8 @@ def _with_slopes(name: str, varying: tuple[bool, ...]) -> Callable[..., Any]:
     return jax_funcify(graph)
 
 
-@jax_funcify.register(TweedieRows)
-def _to_jax(op: TweedieRows, **kwargs: Any) -> Callable[..., Any]:
+@jax_funcify.register(KernelRows)
+def _to_jax(op: KernelRows, **kwargs: Any) -> Callable[..., Any]:
     name = op.function
 
     @jax.custom_jvp

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zeromass.distributions.kernel import density, quantile
+from zeromass.distributions.kernel import com_poisson, density, quantile, special
 from zeromass.distributions.kernel.compiler import Entry, Floats
 from zeromass.distributions.kernel.draws import draw_many
 from zeromass.distributions.kernel.mass import MASS
@@ -13,9 +13,10 @@ from zeromass.distributions.kernel.mass import MASS
 
 @dataclass(frozen=True)
 class RowFunction:
-    """A function of (x, mu, phi, p), row by row, with one or more results for each row.
+    """A function of some arrays, row by row, with one or more results for each row.
 
-    ``log_mass`` takes the interval's lower end as a fifth argument, and x as its upper end.
+    The Tweedie's take (x, mu, phi, p). ``log_mass`` takes the interval's lower end as a fifth
+    argument, and x as its upper end.
     """
 
     entry: Entry
@@ -46,6 +47,19 @@ ROW_FUNCTIONS = {
     "ppf": RowFunction(quantile.PROBABILITY, quantile.PPF),
     "isf": RowFunction(quantile.PROBABILITY, quantile.ISF),
 }
+TWEEDIE_FUNCTIONS = frozenset(ROW_FUNCTIONS)
+# With a gradient, these give their derivatives in their first three arguments.
+for _name, _entry, _mode in (
+    ("log_beta_below", special.TAILS, special.BETA),  # Of logit x, log a, log b and nothing.
+    ("log_beta_binomial_from", special.TAILS, special.BETA_BINOMIAL),  # Of k, log a, log b and n.
+    ("log_generalized_gamma_above", special.TAILS, special.GENERALIZED_GAMMA),  # Of w and Q.
+    ("com_poisson_mass", com_poisson.COM_POISSON, com_poisson.MASS),  # Of y, log mu and -log nu.
+    ("com_poisson_from", com_poisson.COM_POISSON, com_poisson.LOG_FROM),
+):
+    ROW_FUNCTIONS[_name] = RowFunction(_entry, _mode)
+    ROW_FUNCTIONS[_name + WITH_GRADIENT] = RowFunction(_entry, _mode + density.GRADIENT, 4)
+ROW_FUNCTIONS["com_poisson_spread"] = RowFunction(com_poisson.COM_POISSON, com_poisson.LOG_VARIANCE)
+ROW_FUNCTIONS["com_poisson_rate"] = RowFunction(com_poisson.COM_POISSON, com_poisson.LOG_RATE)
 
 
 def draw_array(

@@ -126,40 +126,80 @@ def _is_short(low: float, high: float, phi: float, p: float) -> bool:
 
 
 @internal
-def _over_intervals(rows: np.ndarray, given: Floats, out: Floats, done: np.ndarray) -> None:
-    """Integrate the density in log y, for rows whose ``given`` is (low, width, mu, phi, p)."""
-    size = len(_NODES) * rows.size
-    at_nodes, terms = np.empty((4, size)), np.zeros((4, size))
-    y, mu, phi, p = at_nodes[0], at_nodes[1], at_nodes[2], at_nodes[3]
-    for i in range(rows.size):
-        for k in range(len(_NODES)):
-            j = len(_NODES) * i + k
-            y[j] = given[0, i] * exp(given[1, i] * _NODES[k])
-            mu[j], phi[j], p[j] = given[2, i], given[3, i], given[4, i]
-    if given[4, 0] < 2.0:
+def _densities(given: Floats) -> Floats:
+    """Return the log density and its slopes, from rows of (y, mu, phi, p) of one family."""
+    y, mu, phi, p = given[0], given[1], given[2], given[3]
+    size, terms = y.size, np.zeros((4, y.size))
+    if p[0] < 2.0:
         at_y, at_mu, at_phi, at_p = y.ctypes, mu.ctypes, phi.ctypes, p.ctypes
         if not _density(GRADIENT, at_y, size, at_mu, size, at_phi, size, at_p, size, terms.ctypes):
             raise MemoryError
-    else:
-        for j in range(size):
-            shape = 1.0 / phi[j]
-            gap, deviance = exp_remainders(min(log_ratio(y[j], mu[j]), 700.0))
-            error, error_slope = stirling_error(shape)
-            terms[0, j] = 0.5 * (log(shape) - LOG_2PI) - error - shape * deviance - log(y[j])
-            terms[1, j], terms[2, j] = shape * gap, shape * deviance + error_slope - 0.5
-    for i in range(rows.size):
-        middle = len(_NODES) * i + 1
-        fine, coarse = 0.0, 0.0
+        return terms
+    for j in range(size):
+        shape = 1.0 / phi[j]
+        gap, deviance = exp_remainders(min(log_ratio(y[j], mu[j]), 700.0))
+        error, error_slope = stirling_error(shape)
+        terms[0, j] = 0.5 * (log(shape) - LOG_2PI) - error - shape * deviance - log(y[j])
+        terms[1, j], terms[2, j] = shape * gap, shape * deviance + error_slope - 0.5
+    return terms
+
+
+@internal
+def _nodes(ends: Floats, firsts: np.ndarray, given: Floats) -> Floats:
+    """Return (y, mu, phi, p) at each run's nodes, with the middle node as the mean."""
+    nodes = np.empty((4, len(_NODES) * firsts.size))
+    for run in range(firsts.size):
+        low, width = ends[0, run], ends[1, run]
         for k in range(len(_NODES)):
-            j = len(_NODES) * i + k
-            value = exp(terms[0, j] - terms[0, middle]) * y[j]
-            fine, coarse = fine + _KRONROD[k] * value, coarse + _GAUSS[k] * value
-            for part in range(1, len(out)):
-                out[part, rows[i]] += _KRONROD[k] * value * terms[part, j]
-        out[0, rows[i]] = terms[0, middle] + math.log(fine * given[1, i])
-        for part in range(1, len(out)):
-            out[part, rows[i]] /= fine
-        done[rows[i]] = abs(fine - coarse) < _AGREEMENT * fine
+            j = len(_NODES) * run + k
+            nodes[0, j], nodes[1, j] = low * exp(width * _NODES[k]), given[0, firsts[run]]
+            nodes[2, j], nodes[3, j] = given[2, firsts[run]], given[3, firsts[run]]
+    return nodes
+
+
+@internal
+def _over_intervals(given: Floats, ends: Floats, firsts: np.ndarray) -> Floats:
+    """Integrate the density in log y. Return its log and slopes, with NaN where the rules differ.
+
+    ``given`` has each row's (middle, mu, phi, p). Rows from one of ``firsts`` to the next differ
+    only in their means, which tilt the density, so they share its values at the nodes.
+    """
+    size, nodes = given.shape[1], _nodes(ends, firsts[:-1], given)
+    terms, at_nodes, work = _densities(given), _densities(nodes), np.zeros((9, size))
+    ratios, tilts, fine, coarse, shift = work[0], work[1], work[2], work[3], work[4]
+    by_phi, by_p, slopes, log_means = work[5], work[6], work[7], work[8]
+    for i in range(size):
+        ratios[i], log_means[i] = log_ratio(given[0, i], given[1, i]), log(given[1, i])
+    for i in range(size):  # The natural parameter's change from the middle, and its slope.
+        b = given[3, i] - 1.0
+        unit = exp(-b * (ratios[i] + log_means[i])) / given[2, i]
+        growth = exp_remainders(min(b * ratios[i], 600.0))[0]
+        tilts[i], slopes[i] = -unit * growth / b, unit * (growth + 1.0)
+    for run in range(firsts.size - 1):
+        first, count, middle = firsts[run], firsts[run + 1] - firsts[run], len(_NODES) * run + 1
+        own, total, rough = tilts[first:], fine[first:], coarse[first:]
+        moved, of_phi, of_p = shift[first:], by_phi[first:], by_p[first:]
+        for k in range(len(_NODES)):
+            j = len(_NODES) * run + k
+            gap, level = nodes[0, j] - nodes[0, middle], at_nodes[0, j] - at_nodes[0, middle]
+            more_phi = at_nodes[2, j] - at_nodes[2, middle]
+            more_p, weight = at_nodes[3, j] - at_nodes[3, middle], nodes[0, j] * ends[1, run]
+            kronrod, gauss = _KRONROD[k] * weight, _GAUSS[k] * weight
+            for i in range(count):
+                value = exp(min(level + gap * own[i], 700.0))
+                total[i], rough[i] = total[i] + kronrod * value, rough[i] + gauss * value
+                moved[i] += kronrod * gap * value
+                of_phi[i] += kronrod * more_phi * value
+                of_p[i] += kronrod * more_p * value
+    for i in range(size):
+        b, mean_gap = given[3, i] - 1.0, shift[i] / fine[i]
+        tilt_by_p = -tilts[i] * (ratios[i] + log_means[i] + 1.0 / b) - slopes[i] * ratios[i] / b
+        agrees = abs(fine[i] - coarse[i]) < _AGREEMENT * fine[i]
+        terms[0, i] += log(fine[i]) if agrees else np.nan
+        terms[1, i] += mean_gap * slopes[i]
+        terms[2, i] += by_phi[i] / fine[i] - mean_gap * tilts[i]
+        terms[3, i] += by_p[i] / fine[i] + mean_gap * tilt_by_p if b < 1.0 else 0.0
+    return terms
 
 
 def _mass(
@@ -178,8 +218,9 @@ def _mass(
 ) -> int:
     mus, phis, ps = numba.carray(mu, n_mu), numba.carray(phi, n_phi), numba.carray(p, n_p)
     lows, out = numba.carray(low, n_low), numba.carray(results, (4 if mode == GRADIENT else 1, n))
-    out[:] = 0.0
-    done, rows, given, count = np.zeros(n, np.bool_), np.empty(n, np.int64), np.empty((5, n)), 0
+    out[:], middle = 0.0, 0.0
+    done, rows, given, count = np.zeros(n, np.bool_), np.empty(n, np.int64), np.empty((4, n)), 0
+    ends, firsts, runs, last = np.empty((2, n)), np.empty(n + 1, np.int64), 0, (0.0, 0.0, 0.0, 0.0)
     work, run, means, size = np.empty((10, _RUN)), np.empty((4, _RUN)), np.empty(_RUN), 0
     for i in range(n):
         start, mean, dispersion, power = at(lows, i), at(mus, i), at(phis, i), at(ps, i)
@@ -188,15 +229,15 @@ def _mass(
             out[0, i], done[i] = np.nan, True
         elif not high[i] > max(start, 0.0):
             out[0, i], done[i] = -np.inf, True
-        elif (
-            start > 0.0
-            and (power == 2.0) == (ps[0] == 2.0)
-            and _is_short(start, high[i], dispersion, power)
-        ):
-            rows[count], given[0, count] = i, start
-            given[1, count] = math.log1p((high[i] - start) / start)
-            given[2, count], given[3, count], given[4, count] = mean, dispersion, power
-            count += 1
+        elif start > 0.0 and (power == 2.0) == (ps[0] == 2.0):
+            interval = start, high[i], dispersion, power
+            if interval != last and _is_short(*interval):
+                ends[0, runs], ends[1, runs] = start, math.log1p((high[i] - start) / start)
+                middle = start * exp(ends[1, runs] * _NODES[1])
+                firsts[runs], runs, last = count, runs + 1, interval
+            if interval == last:
+                rows[count], given[0, count], given[1, count] = i, middle, mean
+                given[2, count], given[3, count], count = dispersion, power, count + 1
         # Rows from 0 are gathered for as long as they differ only in their means.
         means[size], size = mean, size + 1
         following = min(i + 1, n - 1)
@@ -216,7 +257,11 @@ def _mass(
                         out[part, row] = run[part, k]
         size = 0
     if count:
-        _over_intervals(rows[:count], given, out, done)
+        firsts[runs] = count
+        found = _over_intervals(given[:, :count].copy(), ends, firsts[: runs + 1])
+        for part in range(len(out)):
+            for k in range(count):
+                out[part, rows[k]], done[rows[k]] = found[part, k], np.isfinite(found[0, k])
     one = np.empty(len(out))
     for i in range(n):
         if not done[i]:

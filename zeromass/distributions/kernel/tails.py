@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from zeromass.distributions.kernel.compiler import inlined, internal
+from zeromass.distributions.kernel.compiler import Floats, inlined, internal
 from zeromass.distributions.kernel.density import deviance_terms
 from zeromass.distributions.kernel.elementary import (
     accumulate,
@@ -22,6 +22,8 @@ _SADDLEPOINT_FROM = math.log(1e8)
 _MOST_TERMS = 200_000
 # Within these the double series is short, and its exponents are small enough to keep their digits.
 _SHORT_Z, _SHORT_RATE = 60.0, 300.0
+# Between these the upper tail is summed itself: its fractions are short, and no term underflows.
+_NEAREST_Z, _FARTHEST_Z = 2.0, 500.0
 
 
 @inlined
@@ -95,37 +97,64 @@ def _sum_tail(y: float, mu: float, phi: float, p: float, upper: bool) -> float:
     return min(peak + math.log(total * stride), 0.0)
 
 
-@internal
-def _short_lower_tail(z: float, rate: float, alpha: float) -> tuple[float, float, float]:
-    """Return P(0 < Y <= y) and its first two derivatives in log y, by each Gamma's power series.
+@inlined
+def _power_series(z: float, length: int, work: Floats) -> None:
+    """Write each Gamma's lower tail over the series' first term, as tops over bottoms."""
+    shapes, scales, tops, bottoms = work[0], work[1], work[2], work[3]
+    for i in range(shapes.size):
+        scales[i], tops[i], bottoms[i] = 1.0 / (shapes[i] + length), 1.0, 1.0
+    for k in range(length, 0, -1):  # Horner's rule on a fraction, scaled to stay in range.
+        for i in range(shapes.size):
+            bottoms[i] *= (shapes[i] + k) * scales[i]
+            tops[i] = bottoms[i] + z * scales[i] * tops[i]
 
-    z is y over the Gamma scale. The series of a run of counts are summed side by side, which
+
+@inlined
+def _continued_fraction(z: float, work: Floats) -> None:
+    """Write each upper tail over the same term, by Legendre's fraction. Shapes above z get junk."""
+    shapes, tops, bottoms = work[0], work[5], work[6]
+    depth = int(90.0 / z + 3.0 * math.sqrt(min(shapes[-1], z)) + 12.0)
+    scale = 1.0 / (z + depth)
+    for i in range(shapes.size):
+        tops[i], bottoms[i] = 0.0, 1.0
+    for k in range(depth, 0, -1):
+        for i in range(shapes.size):
+            below = (z + 2.0 * k + 1.0 - shapes[i]) * bottoms[i] + tops[i]
+            tops[i], bottoms[i] = k * scale * (shapes[i] - k) * bottoms[i], scale * below
+    for i in range(shapes.size):
+        tops[i] = shapes[i] * bottoms[i] / ((z + 1.0 - shapes[i]) * bottoms[i] + tops[i])
+
+
+@internal
+def _short_sum(z: float, rate: float, alpha: float, upper: bool) -> tuple[float, float, float]:
+    """Return a tail of the positives, and the first two derivatives of the lower one in log y.
+
+    z is y over the Gamma scale. The Gammas of a run of counts are taken side by side, which
     vectorises.
     """
     width = 8 if alpha > 2.0 else 16 if rate < 12.0 else 32
-    work = np.empty((5, width))
-    shapes, scales, tops, bottoms, chances = work[0], work[1], work[2], work[3], work[4]
-    length, log_z = int(z + 8.0 * math.sqrt(z) + 9.0), math.log(z)
+    work = np.zeros((7, width))
+    shapes, tops, bottoms, chances, beyond = work[0], work[2], work[3], work[4], work[5]
+    length, log_z = int(8.0 * math.sqrt(z) + (15.0 if upper else z + 9.0)), math.log(z)
     total, slope, bend, chance, n = 0.0, 0.0, 0.0, math.exp(-rate), 0.0
     while True:
         for i in range(width):
             chance *= rate / (n + i + 1.0)
             chances[i], shapes[i] = chance, (n + i + 1.0) * alpha
-        for i in range(width):
-            scales[i], tops[i], bottoms[i] = 1.0 / (shapes[i] + length), 1.0, 1.0
-        for k in range(length, 0, -1):  # Horner's rule on a fraction, scaled to stay in range.
-            for i in range(width):
-                bottoms[i] *= (shapes[i] + k) * scales[i]
-                tops[i] = bottoms[i] + z * scales[i] * tops[i]
+        if not upper or shapes[-1] > z:
+            _power_series(z, length, work)
+        if upper and shapes[0] <= z:
+            _continued_fraction(z, work)
         for i in range(width):
             first = exp(shapes[i] * log_z - z - lgamma(shapes[i] + 1.0))
-            tops[i] *= first / bottoms[i]
+            lower = tops[i] * (first / bottoms[i])
+            tops[i] = (1.0 - lower if shapes[i] > z else first * beyond[i]) if upper else lower
             term = chances[i] * first * shapes[i]
             slope, bend = accumulate(slope, term), accumulate(bend, term * (shapes[i] - z))
         total, n = total + dot(chances, tops), n + width
-        # The Gamma's probability falls with n, and the Poisson's tail is below a geometric one.
+        # The Gamma's lower tail falls with n, and the Poisson's tail is below a geometric one.
         left = chance * rate / (n + 1.0 - rate) if n > rate else 1.0
-        if not tops[-1] * left > 1e-17 * total:
+        if not (1.0 if upper else tops[-1]) * left > 1e-17 * total:
             return total, slope, bend
 
 
@@ -139,10 +168,11 @@ def short_tail(
     """
     alpha = (2.0 - p) / (p - 1.0)
     z = rate * alpha * (y / mu)
-    if 1e-30 < z < _SHORT_Z and 1e-30 < rate < _SHORT_RATE:
-        (lower, slope, bend), positive = _short_lower_tail(z, rate, alpha), -math.expm1(-rate)
-        if 1e-40 < lower < 0.99 * positive:
-            tail = positive - lower if upper else lower
+    far = upper and max(_NEAREST_Z, alpha * max(rate, 1.0)) < z < _FARTHEST_Z
+    if (far or 1e-30 < z < _SHORT_Z) and 1e-30 < rate < _SHORT_RATE:
+        (side, slope, bend), positive = _short_sum(z, rate, alpha, far), -math.expm1(-rate)
+        if far or 1e-40 < side < 0.99 * positive:
+            tail = positive - side if upper and not far else side
             return math.log(tail), slope / tail, bend / slope
     return np.nan, np.nan, np.nan
 

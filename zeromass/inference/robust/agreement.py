@@ -34,7 +34,7 @@ class Agreement:
         terms = sorted(draws.spec.group_effects.values(), key=lambda term: -term.size)
         lone = (b.components[0] for term in terms for b in term.blocks if len(b.components) == 1)
         component = next((c for c in lone if (c.part, c.label) == ("mean", "Intercept")), None)
-        if component is None or not draws.spec.likelihood.family.has_amounts:
+        if component is None or draws.spec.likelihood.family.bounded:
             return None
         count = int(np.clip(_ROW_BUDGET // len(draws.spec.rows), _FEWEST_DRAWS, _MOST_DRAWS))
         sums = [_products(draw, component, rng) for draw in draws.singly(count)]

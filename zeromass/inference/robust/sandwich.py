@@ -53,8 +53,10 @@ class Sandwich:
         self._powers = np.array([power if name in spec.parameters else 1.0 for name in self.inputs])
         *found, self._states = zip(*(self._derivatives(one) for one in self._at), strict=True)
         self._scores, information, self._capable = map(np.array, found)
-        self._scores *= self._powers
+        self._weights = spec.rows.weights[:, None]
+        self._scores *= self._powers * self._weights
         self._information = information.mean(axis=0) * np.minimum.outer(self._powers, self._powers)
+        self._information *= self._weights[:, None]
 
     def _derivatives(self, at: RowScores) -> tuple[Any, ...]:
         """Return rows' scores and information, their chance of being capable, and ``Transitions``.
@@ -77,7 +79,7 @@ class Sandwich:
         assert self._periods is not None
         scores = np.zeros(self._scores.shape[1:])
         scores[self._periods.first_row, -values.shape[1] :] = values
-        return scores
+        return scores * self._weights
 
     @cached_property
     def _effect_matrices(self) -> dict[int, sparse.csr_array]:
@@ -135,12 +137,13 @@ class Sandwich:
         if (periods := self._periods) is None:
             return 0 * self._of_rows
         scores = self._scores.mean(axis=0) / self._powers**0.5 * self.spec.rows.repeats[:, None]
+        root = np.sqrt(self._weights)  # Information takes a weight once, and not its square.
         states = Transitions(*(np.mean(own, axis=0) for own in zip(*self._states, strict=True)))
 
         def widen(values: np.ndarray) -> np.ndarray:
-            return self._sums(self._in_first_rows(values), periods.of_row)
+            return self._sums(self._in_first_rows(values) / root, periods.of_row)
 
-        return states.missing_information(periods, self._sums(scores, periods.of_row), widen)
+        return states.missing_information(periods, self._sums(scores / root, periods.of_row), widen)
 
     def _sums(self, scores: np.ndarray, unit: np.ndarray) -> np.ndarray:
         """Add up the rows' scores in the coefficients, by (unit, coefficient)."""

@@ -34,6 +34,11 @@ class Widening:
             raise ModelError(f'robust= takes "auto", True or False, not {robust!r}.')
         own = spec.own_group
         groupings = {own: spec.rows.codes[own]} if own and np.ptp(spec.rows.codes[own]) else {}
+        if spec.design.roles.sampling_weights and not robust:
+            raise ModelError(
+                "A weighted likelihood's own intervals mean nothing, so sampling_weights= needs "
+                "design-based ones. Drop robust=False."
+            )
         if cluster is not None:
             if not robust:
                 raise ModelError("cluster= widens intervals, which robust=False forbids. Drop one.")
@@ -54,13 +59,16 @@ class Widening:
             return None
         if not (sandwich := Sandwich(draws)).coefficients.pieces:
             return None
-        agreement = Agreement.if_too_low(draws, rng)
-        by_row = agreement is not None or rows_vary_too_much(sandwich, rng)
+        is_weighted = spec.design.roles.sampling_weights is not None
+        agreement = None if is_weighted else Agreement.if_too_low(draws, rng)
+        by_row = not is_weighted and (agreement is not None or rows_vary_too_much(sandwich, rng))
         alike = [k for k, own in self.groupings.items() if clusters_vary_too_much(sandwich, own)]
         reasons = by_row * [
             f"the rows vary more than the {spec.likelihood.family.name} family allows"
         ]
         reasons += [f"rows of one {name!r} are more alike than the model allows" for name in alike]
+        reasons = ["the rows have sampling weights"] if is_weighted else reasons
+        alike += [k for k in self.groupings if is_weighted and k == spec.design.roles.state_group]
         if not reasons and self.robust == "auto" and self.cluster is None:
             return None
         asked = "robust=True" if self.cluster is None else "cluster="
