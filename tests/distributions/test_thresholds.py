@@ -19,6 +19,7 @@ from zeromass.distributions.kernel.intervals import by_differences
 from zeromass.stats import tweedie
 
 POWERS = st.one_of(st.floats(1.01, 1.99), st.sampled_from([1.002, 1.01, 1.5, 1.99, 1.998]))
+WITH_GAMMA = st.one_of(POWERS, st.just(2.0))
 UNITS, SCORES = logs(-8, 8), st.floats(-6, 6)
 DENSITY, MASS = ROW_FUNCTIONS["logpdf_with_gradient"], ROW_FUNCTIONS["log_mass_with_gradient"]
 BY_DIFFERENCES = numba.njit(lambda *given: by_differences(*given))
@@ -149,13 +150,35 @@ def test_tails_and_quantiles_beside_each_switch_in_the_rate(rate, sides, p, mu, 
         assert_tails_and_quantiles(*point(away(max(rate, 0.1), p, score), rate * side, p, mu))
 
 
-@pytest.mark.parametrize("z", [1e-290, 1e-30, 60])
+@pytest.mark.parametrize("z", [1e-290, 1e-30, 2, 60, 500])
 @settings(max_examples=10)
 @given(BOTH_SIDES, POWERS, logs(-1, 1))
 def test_tails_and_quantiles_beside_each_switch_in_gamma_scales(z, sides, p, ratio):
     law = tweedie.from_compound(ratio * max(z * (p - 1) / (2 - p), 1), (2 - p) / (p - 1), 1e3)
     for side in sides:
         assert_tails_and_quantiles(1e3 * z * side, law.mu, law.phi, p)
+
+
+@settings(max_examples=20)
+@given(BOTH_SIDES, POWERS, logs(-3, 2), st.sampled_from([1, 2, 17, 40]))
+def test_far_tails_beside_the_mean_of_a_count_of_events(sides, p, rate, count):
+    alpha = (2 - p) / (p - 1)
+    law = tweedie.from_compound(rate, alpha, 1e3)
+    for side in sides:
+        assert_tails_and_quantiles(1e3 * alpha * max(rate, count) * side, law.mu, law.phi, p)
+
+
+@settings(max_examples=30)
+@given(WITH_GAMMA, logs(-1.5, 1), st.integers(1, 60), logs(-2, 0.5))
+def test_rows_that_share_an_interval_get_their_own_masses(p, phi, steps, spread):
+    means = np.exp(spread * np.random.default_rng(0).normal(size=9))
+    highs = np.repeat([steps + 0.5, steps + 1.5, steps + 0.5], 3) / 10
+    found = MASS(highs, means, phi, p, highs - 0.1)
+    for high, mu, own in zip(highs, means, found.T, strict=True):
+        expected = np.zeros(4)
+        BY_DIFFERENCES(high - 0.1, high, mu, phi, p, expected)
+        assert error(own[0], expected[0]) < 1e-6
+        assert np.all(error(own[1:], expected[1:]) < 1e-4 * max(1, abs(expected).max()))
 
 
 @pytest.mark.parametrize("share", [1e-40, 0.01, 0.5, 0.99])
@@ -265,7 +288,6 @@ def assert_series_mass(low, high, mu, phi, p):
         assert abs(slope - (up - down) / (2 * h)) < 1e-4 * (1 + abs(got[1:]).max()) + 1e-11 / h
 
 
-WITH_GAMMA = st.one_of(POWERS, st.just(2.0))
 
 
 @settings(max_examples=30)

@@ -134,6 +134,9 @@ def _term(
     parts = tuple(name for name in read if name in rows.parts and name not in scalars)
     keys = [*sums.values(), *([] if targets is None else [targets])]
     cell, first = _cells(rows, among, [*parts, *data], keys)
+    if "y" in data and "resolution" in data:  # Rows with one interval then share its nodes.
+        order = np.argsort(rows.y[first], kind="stable")
+        cell, first = np.argsort(order)[cell], first[order]
     cells = rows.take(first)
     kernel = lower(likelihood, quantity, names, (*parts, *sums), scalars, data)
     assert kernel.lay_out is not None

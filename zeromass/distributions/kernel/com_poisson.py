@@ -23,6 +23,7 @@ _NEGLIGIBLE, _MOST_STEPS = 38.0, 60
 _NARROW, _CLEAR = 6.0, 10.0
 _WINDOW_AT, _WINDOW_WIDTH, _LOG_STEP = 16.0, 1.8, 0.05
 _ROWS_PER_NODE, _MOST_NODES, _TOLERANCE, _RUN = 2, 129, 2e-12, 256
+_COSINES = np.cos(np.linspace(0, 2 * np.pi, 2 * _MOST_NODES - 1))
 # The textbook form is several times as quick, and good to 1e-12 while nu times the count is small.
 _LOG_FACTORIALS, _MOST_TABULATED = gammaln(np.arange(1.0, 513)), 1000.0
 # The counts are geometric or certain long before these.
@@ -125,19 +126,17 @@ def _canonical(log_mean: float, nu: float, out: Floats) -> None:
 def _series(nu: float, middle: float, half: float, most: int) -> Floats:
     """Return Chebyshev coefficients of those by (quantity, degree), or none if they need more."""
     values, count, known = np.empty((_MOST_NODES, 5)), 17, 0
-    cosines = np.cos(np.arange(2 * (_MOST_NODES - 1)) * (np.pi / (_MOST_NODES - 1)))
     while count <= min(most, _MOST_NODES):
         stride = (_MOST_NODES - 1) // (count - 1)
         for k in range(stride * known, _MOST_NODES, stride * (1 + known)):
-            _canonical(middle + half * cosines[k], nu, values[k])
+            _canonical(middle + half * _COSINES[k], nu, values[k])
         series = np.zeros((5, count))
         for degree in range(count):
             for k in range(0, _MOST_NODES, stride):
                 ends = (1 + (0 < k < _MOST_NODES - 1)) * (1 + (0 < degree < count - 1)) / 2
+                weight = ends * _COSINES[k * degree % (2 * _MOST_NODES - 2)]
                 for part in range(5):
-                    series[part, degree] += (
-                        ends * values[k, part] * cosines[k * degree % cosines.size]
-                    )
+                    series[part, degree] += weight * values[k, part]
         series /= count - 1
         sizes = np.abs(series[0]) * (1 + math.exp(middle + half)) + np.abs(series[1])
         needed = np.flatnonzero(sizes > _TOLERANCE)
