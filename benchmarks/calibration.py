@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from matplotlib.figure import Figure
 from pytensor.tensor import TensorVariable
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import zeromass as zm
 from benchmarks.workers import add_worker_options, workers
@@ -24,6 +24,7 @@ GROUPS, SIZE = 20, 5
 G = np.repeat(np.arange(GROUPS), SIZE)
 X = np.tile(np.linspace(-1, 1, SIZE), GROUPS)
 Z = np.linspace(-1, 1, GROUPS)
+COUNTS = np.arange(300)
 VISIT = np.tile(np.arange(SIZE), GROUPS)
 # Distinct places on a grid, and days with gaps.
 EAST, NORTH = np.divmod(np.random.default_rng(0).permutation(900)[: len(G)], 30)
@@ -98,6 +99,8 @@ ZERO = {"zero_coef[Intercept]": ("Normal", -0.5, 0.6), "zero_coef[x]": ("Normal"
 STATE = {"state_coef[Intercept]": ("Normal", -1, 0.6), "state_coef[z]": ("Normal", 0, 0.5)}
 CHANGES = {"stay_coef[Intercept]": ("Normal", 1, 0.6), "enter_coef[Intercept]": ("Normal", -1, 0.6)}
 POWER = {"phi": ("LogNormal", 0.7, 0.4), "p": ("Uniform", 1.1, 1.9)}
+PRECISION, TRIALS = {"phi": ("LogNormal", 1.5, 0.4)}, 8
+OUT_OF = {"trials": TRIALS}
 SHAPE = {"shape": ("LogNormal", 0.7, 0.5)}
 
 TWEEDIE = Case(0, "tweedie", MEAN | POWER)
@@ -138,6 +141,25 @@ CASES = {
         "poisson",
         MEAN | STATE | CHANGES,
         {"zeros": zm.MarkovState("~ z", group="g", time="visit")},
+    ),
+    "Poisson, intercept": Case(
+        8,
+        "poisson",
+        COUNT | {"mean_g_sd": ("LogNormal", -0.7, 0.2)},
+        {"formula": "y ~ x + (1 | g)"},
+    ),
+    "Negative binomial 1": Case(9, "negative_binomial_1", MEAN | {"phi": ("LogNormal", 0, 0.5)}),
+    "COM-Poisson": Case(10, "com_poisson", MEAN | {"nu": ("LogNormal", 0, 0.5)}),
+    "Inflated binomial": Case(11, "binomial", MEAN | ZERO, {"zeros": zm.Inflated("~ x")} | OUT_OF),
+    "Beta-binomial": Case(12, "beta_binomial", MEAN | PRECISION, OUT_OF),
+    "Hurdle Beta, limit": Case(
+        13, "beta", MEAN | PRECISION | ZERO, {"zeros": zm.Hurdle("~ x"), "upper_limit": 0.95}
+    ),
+    "Hurdle generalised Gamma": Case(
+        14,
+        "generalized_gamma",
+        MEAN | ZERO | {"sigma": ("LogNormal", -0.3, 0.3), "tail": ("Uniform", -0.45, 1)},
+        {"zeros": zm.Hurdle("~ x")},
     ),
     "Saddlepoint Tweedie (broken)": replace(
         TWEEDIE, arguments={"family": Saddlepoint()}, sound=False
@@ -182,6 +204,13 @@ def _exp_predictor(values: Values, part: str) -> np.ndarray:
     return np.exp(predictor)
 
 
+def _com_poisson(mu: float, nu: float) -> np.ndarray:
+    def masses(theta: float) -> np.ndarray:
+        return special.softmax(theta * COUNTS - nu * special.gammaln(COUNTS + 1))
+
+    return masses(optimize.brentq(lambda theta: masses(theta) @ COUNTS - mu, -20, 40))
+
+
 def draw_response(family: str, truth: Values, rng: np.random.Generator) -> np.ndarray:
     """Draw y given the parameters, with NumPy alone."""
     mu, row_odds, state_odds = (_exp_predictor(truth, part) for part in ("mean", "zero", "state"))
@@ -192,6 +221,19 @@ def draw_response(family: str, truth: Values, rng: np.random.Generator) -> np.nd
         y = np.bincount(row, events, len(G))
     elif family == "poisson":
         y = rng.poisson(mu)
+    elif family == "negative_binomial_1":
+        y = rng.negative_binomial(mu / truth["phi"], 1 / (1 + truth["phi"]))
+    elif family == "com_poisson":
+        y = np.array([rng.choice(len(COUNTS), p=_com_poisson(own, truth["nu"])) for own in mu])
+    elif family == "binomial":
+        y = rng.binomial(TRIALS, mu / (1 + mu))
+    elif family in ("beta", "beta_binomial"):
+        y = rng.beta(truth["phi"] * mu / (1 + mu), truth["phi"] / (1 + mu))
+        y = np.minimum(y, 0.95) if family == "beta" else rng.binomial(TRIALS, y)
+    elif family == "generalized_gamma":
+        shape, power = (truth["sigma"] / truth["tail"]) ** 2, truth["sigma"] ** 2 / truth["tail"]
+        log_mean = special.gammaln(shape + power) - special.gammaln(shape)
+        y = mu * np.exp(power * np.log(rng.gamma(shape, size=len(G))) - log_mean)
     else:
         y = rng.gamma(truth["shape"], mu / truth["shape"])
         y = rng.poisson(y) if family == "negative_binomial" else y
@@ -261,6 +303,7 @@ def replicate(name: str, index: int) -> tuple[dict[str, int], dict[str, int]]:
     ranks = (draws < pd.Series(quantities(truth, y))).sum()
     return ranks.to_dict(), {
         "Refused": refused,
+        "By proposals": int(fit.diagnostics.method == "laplace"),
         "Widened": int(fit.robust is not None),
         "Run longer": int(thinning > THINNINGS[0]),
         "FitWarning": int(not fit.diagnostics.ok),
@@ -348,7 +391,7 @@ def table(results: Mapping[str, tuple[pd.DataFrame, pd.Series]], band: Band) -> 
 
 def figure(results: Mapping[str, tuple[pd.DataFrame, pd.Series]], band: Band) -> Figure:
     """Draw each quantity's ECDF minus the uniform one, with the band."""
-    drawing = Figure(figsize=(12, 9), layout="constrained")
+    drawing = Figure(figsize=(12, 3 * -(-len(results) // 3)), layout="constrained")
     panels = drawing.subplots(-(-len(results) // 3), 3, sharex=True).flat
     for axes, (name, (ranks, _)) in zip(panels, results.items(), strict=False):
         limits = (limit / len(ranks) - UNIFORM for limit in (band.lower, band.upper))

@@ -187,7 +187,7 @@ class Model:
         seed: Any = None,
         progress: bool = True,
         *,
-        method: str = "nuts",
+        method: str = "auto",
         nuts_sampler: str = "nutpie",
         robust: bool | str = "auto",
         cluster: str | None = None,
@@ -207,9 +207,11 @@ class Model:
             The same seed gives the same draws on the same machine.
         progress : bool
             Whether to report stages and show a progress bar.
-        method : {"nuts", "laplace"}
-            ``"laplace"`` is for quick iteration on large data. Its chains take proposals from
-            the mode and curvature. If those can't be trusted, it says so and uses NUTS.
+        method : {"auto", "nuts", "laplace"}
+            ``"laplace"`` runs chains on proposals from the mode and curvature, which is quickest.
+            If those can't be trusted, it says so and uses NUTS. ``"auto"`` holds them to stricter
+            tests, and uses NUTS if they fail or if any of its settings is given.
+            ``Fit.diagnostics.method`` says which ran.
         nuts_sampler : {"nutpie", "numpyro"}
             ``"numpyro"`` runs on JAX, and so on a GPU if JAX has one. It needs the extra ``jax``.
         robust : {"auto", True, False}

@@ -288,8 +288,6 @@ def assert_series_mass(low, high, mu, phi, p):
         assert abs(slope - (up - down) / (2 * h)) < 1e-4 * (1 + abs(got[1:]).max()) + 1e-11 / h
 
 
-
-
 @settings(max_examples=30)
 @given(st.one_of(st.just(0), st.floats(0.01, 0.99)), logs(-2, 2), logs(-2, 2), WITH_GAMMA, SCORES)
 @example(0.6, 0.3, 4.0, 1.01, 0.6)  # Below the size of one event.

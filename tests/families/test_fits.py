@@ -34,7 +34,8 @@ FAMILIES = "negative_binomial_1 com_poisson binomial beta_binomial beta generali
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "formula"), [*((name, "y ~ x") for name in FAMILIES), ("binomial", "y ~ x + (1 | g)")]
+    ("family", "formula"),
+    [*((name, "y ~ x") for name in FAMILIES), ("binomial", "y ~ x + (1 | g)")],
 )
 def test_every_verb(family, formula, tmp_path):
     data, more = simulated(family)

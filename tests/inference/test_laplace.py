@@ -11,6 +11,7 @@ from tests.helpers import sampler_target
 from zeromass.inference import diagnostics, laplace
 from zeromass.inference.convergence import convergence
 from zeromass.inference.modes import find_modes
+from zeromass.inference.proposals import Joint
 from zeromass.io.inference_data import with_current_statistics
 
 
@@ -30,11 +31,11 @@ def normal_chains(width, shape):
     return x, laplace.metropolis(ratios, rng), special.softmax(ratios[:, :100].ravel())
 
 
-def test_arviz_gives_the_errors_of_the_means_that_the_exact_posterior_shows(uneven):
+def test_arviz_gives_the_errors_of_the_means_that_the_exact_posterior_shows(uneven, monkeypatch):
+    monkeypatch.setattr(laplace, "_MOST_THINNING", 2)  # So that the draws stay correlated.
     modes, exact = find_modes(sampler_target(uneven)), stats.loggamma(np.tile([5, 8, 12], 4))
-    found = laplace.run_laplace(modes, 40, 1000, 1, None, None)
-    points = modes[0].coordinates.positions(found.points)
-    draws = sampler_target(uneven).report(points)[0][["mean_coef"]]
+    found = laplace.run_laplace(Joint(modes[0].coordinates), 40, 1000, 1, None, None)
+    draws = sampler_target(uneven).report(found.positions)[0][["mean_coef"]]
     runs = [draws.isel(chain=slice(first, first + 2)) for first in range(0, 40, 2)]
     assert found.acceptance < 0.7
     assert np.mean([az.ess(run)["mean_coef"] for run in runs]) < 0.6 * 2000
@@ -53,6 +54,8 @@ def test_the_chains_keep_their_target_and_mix_as_the_weights_foretell(width):
     noise = np.take_along_axis(np.random.default_rng(1).normal(size=x.shape), states, 1)
     assert laplace.correlation_time(weights) == pytest.approx(1000 * noise.mean(1).var(), rel=0.3)
     assert time < 1.3 * laplace.correlation_time(weights)
+    thinned = 500 * noise[:, ::2].mean(axis=1).var()
+    assert laplace.correlation_time(weights, 2) == pytest.approx(thinned, rel=0.3)
 
 
 def test_a_chain_leaves_an_impossible_start_and_takes_no_impossible_proposal():
@@ -60,9 +63,9 @@ def test_a_chain_leaves_an_impossible_start_and_takes_no_impossible_proposal():
     assert laplace.metropolis(ratios, np.random.default_rng(0)).tolist() == [[0, 0, 2, 2, 4]]
 
 
-@pytest.mark.parametrize(("time", "thinning"), [(2.4, 1), (2.6, 2), (12.4, 5), (50, 5)])
+@pytest.mark.parametrize(("time", "thinning"), [(1.59, 1), (1.61, 2), (7.9, 5), (50, 5)])
 def test_thinned_chains_keep_the_exact_posterior(monkeypatch, time, thinning):
-    monkeypatch.setattr(laplace, "correlation_time", lambda weights: time)
+    monkeypatch.setattr(laplace, "correlation_time", lambda weights, steps: time / steps)
     flat = {"mean_coef": zm.priors.Normal(0, 1e3)}
     model = zm.Model("y ~ 1", {"y": [3, 5]}, family="poisson", priors=flat)
     fit = model.fit(seed=1, progress=False, method="laplace")
@@ -124,7 +127,7 @@ def test_it_falls_back_to_nuts(salamanders, capsys):
     assert "so NUTS was used" in capsys.readouterr().err
     assert "so NUTS was used" in str(fit.diagnostics)
     assert fit.diagnostics.pareto_k is None
-    direct = model.fit(500, seed=1, progress=False)
+    direct = model.fit(500, seed=1, progress=False, method="nuts")
     assert fit.idata["posterior"]["mean_coef"].equals(direct.idata["posterior"]["mean_coef"])
 
 
@@ -146,6 +149,29 @@ def test_it_falls_back_if_its_chains_mix_slowly(monkeypatch, row, value, kept):
     assert found.ok
     assert (found.pareto_k is not None) == kept
     assert ("its chains mixed slowly" in repr(found)) != kept
+
+
+def test_by_default_it_takes_proposals_unless_a_setting_of_nuts_is_given(frame):
+    model = zm.Model("y ~ x", frame)
+    settings = {}, {"cores": 1}, {"target_accept": 0.9}, {"tune": 300}
+    found = [model.fit(seed=1, progress=False, **own).diagnostics for own in settings]
+    assert [own.method for own in found] == ["laplace", "laplace", "nuts", "nuts"]
+    assert found[0].ess_bulk > 2000
+
+
+@pytest.mark.parametrize("total", [1, 3, 4, 5, 6, 8, 30])
+def test_by_default_a_skewed_posterior_is_exact_on_both_sides_of_the_test_of_its_tail(
+    total, capsys
+):
+    flat = {"mean_coef": zm.priors.Normal(0, 1e3)}
+    fit = zm.Model("y ~ 1", {"y": [0, total]}, family="poisson", priors=flat).fit(5000, seed=1)
+    # Four sds below its mode, the log density has fallen this far.
+    fall = total * (np.expm1(-4 / total**0.5) + 4 / total**0.5)
+    assert fit.diagnostics.method == ("laplace" if fall > 5 else "nuts")
+    assert "trusted" not in capsys.readouterr().err + repr(fit.diagnostics)
+    draws, exact = fit.idata["posterior"]["mean_coef"], stats.loggamma(total, -np.log(2))
+    error = np.sqrt(0.01 / fit.diagnostics.ess_tail)
+    assert abs((draws < exact.ppf(0.01)).mean() - 0.01) < 4 * error
 
 
 def test_an_unknown_method_is_refused(frame):

@@ -44,7 +44,9 @@ def com_poisson_pmf(y, mu, nu):
     def masses(theta):
         return special.softmax(theta * counts - nu * special.gammaln(counts + 1))
 
-    thetas = (optimize.brentq(lambda t, m=m: masses(t) @ counts - m, -50, 50, xtol=1e-14) for m in mu)
+    thetas = (
+        optimize.brentq(lambda t, m=m: masses(t) @ counts - m, -50, 50, xtol=1e-14) for m in mu
+    )
     return np.array([masses(t)[int(k)] for t, k in zip(thetas, y + 0 * mu, strict=True)])
 
 

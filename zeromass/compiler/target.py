@@ -120,6 +120,17 @@ class Target:
             rows.append((at + span.start, at + span.stop, self._firsts[variable] + index, power))
         return np.array(rows, np.float64)
 
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """For each two correlated components: the first, their coordinate, and their powers."""
+        if (latent := self._graph.latent) is None or self.sequences:  # A pilot can't invert them.
+            return np.empty((0, 4))
+        rows = []
+        for own, (variable, index) in latent.free_correlations.items():
+            k = list(latent.spans).index(own)
+            rows.append((k, self._firsts[variable] + index, *self.components[k : k + 2, 3]))
+        return np.array(rows, np.float64).reshape(-1, 4)
+
     @property
     def independent_normals(self) -> Iterator[np.ndarray]:
         """Sets of the normals that share no row: a grouping's levels, or else just one.
@@ -172,16 +183,30 @@ class Target:
             at += size
         return pieces
 
+    def _batched(self, outputs: list[TensorVariable]) -> Callable[..., list[np.ndarray]]:
+        model = self._model
+        batched = {value: pt.tensor(shape=(None, *value.type.shape)) for value in model.value_vars}
+        outputs = vectorize_graph(model.replace_rvs_by_values(outputs), batched)
+        return numpy_function(list(batched.values()), outputs)
+
     @cached_property
     @building
     def _reporter(self) -> Callable[..., list[np.ndarray]]:
-        model, reported = self._model, self._graph.reported
-        batched = {value: pt.tensor(shape=(None, *value.type.shape)) for value in model.value_vars}
-        outputs = model.replace_rvs_by_values([tensor for tensor, _ in reported.values()])
         # The effects are part of the model's structure, not of the priors that a user might vary.
-        top = model.free_RVs[:-1] if self._graph.latent else model.free_RVs
-        outputs.append(model.logp(top, jacobian=False))
-        return numpy_function(list(batched.values()), vectorize_graph(outputs, batched))
+        top = self._model.free_RVs[:-1] if self._graph.latent else self._model.free_RVs
+        reported = [tensor for tensor, _ in self._graph.reported.values()]
+        return self._batched([*reported, self._model.logp(top, jacobian=False)])
+
+    @cached_property
+    @building
+    def _without_effects(self) -> tuple[list[str], Callable[..., list[np.ndarray]]]:
+        names = [name for name in self._graph.reported if not name.endswith("_effect")]
+        return names, self._batched([self._graph.reported[name][0] for name in names])
+
+    def parameters(self, positions: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the posterior variables other than the effects, from rows of positions."""
+        names, function = self._without_effects
+        return dict(zip(names, function(*self.split(positions)), strict=True))
 
     def report(self, positions: np.ndarray) -> tuple[xr.Dataset, np.ndarray]:
         """Return the posterior variables and the log prior, from positions by (chain, draw)."""

@@ -157,6 +157,10 @@ class Family(ABC):
         middle, low, high = (pt.exp(self.log_survival(y, own)) for own in (parameters, *moved))
         return mu * middle + variance / mu * (high - low) / (2 * step)
 
+    def variance_power(self, extra: Mapping[str, Any]) -> Any:
+        """Return p, if it is an exponential family whose variance is a multiple of mu^p, or NaN."""
+        return np.nan
+
     def check_estimates(self, y: np.ndarray, extra: Mapping[str, float]) -> None:  # noqa: B027
         """Stop a fit of unrounded y whose extra parameters show that it has gone wrong."""
 

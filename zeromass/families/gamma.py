@@ -53,6 +53,9 @@ class Gamma(Family):
     def variance(self, parameters: Parameters) -> TensorVariable:
         return pt.exp(2 * parameters.location + parameters.log_dispersion)
 
+    def variance_power(self, extra: Mapping[str, Any]) -> Any:
+        return 2.0
+
     def draw_positive(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
         shape = np.exp(-parameters.log_dispersion)
         # An amount that underflows must not pass for an exact zero.

@@ -1,6 +1,8 @@
 """The Poisson family."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -47,6 +49,9 @@ class Poisson(Family):
 
     def variance(self, parameters: Parameters) -> TensorVariable:
         return pt.exp(parameters.location)
+
+    def variance_power(self, extra: Mapping[str, Any]) -> Any:
+        return 1.0
 
     def draw_positive(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
         return draw_counts(rng, np.exp(parameters.location), True)

@@ -157,6 +157,9 @@ class Tweedie(CompoundFamily):
     def variance(self, parameters: Parameters) -> TensorVariable:
         return pt.exp(parameters.log_dispersion + parameters.extra["p"] * parameters.location)
 
+    def variance_power(self, extra: Mapping[str, Any]) -> Any:
+        return extra.get("p", np.nan)
+
     def draw_positive(self, rng: np.random.Generator, parameters: Parameters) -> np.ndarray:
         mu, phi = np.exp(parameters.location), np.exp(parameters.log_dispersion)
         return draw_array(rng, mu, phi, parameters.extra["p"], None, positive=True)

@@ -8,7 +8,7 @@ group has much data and a non-centred one where it has little, at every value of
 
 import ctypes
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
@@ -28,11 +28,13 @@ from zeromass.distributions.kernel.compiler import (
 )
 from zeromass.distributions.kernel.elementary import accumulate, dot, exp, log
 from zeromass.distributions.kernel.pointers import address_of, call_for_value, floats, record
+from zeromass.inference import pairs
 
 # nutpie takes a positive status as a divergence, from which it recovers.
 _OK, _NOT_FINITE = 0, 4
 _MAP = record(
-    "code data n_global n_dense n_components centre axes components information shifts stretches"
+    "code data n_global n_dense n_components n_pairs centre axes components information shifts "
+    "pairs couplings stretches"
 )
 
 
@@ -63,6 +65,20 @@ def _conditional_normal(
     """Return a normal and its approximate variance, when its sd is ``scale`` times the centre's."""
     variance = 1.0 / (1.0 + information * scale * scale)
     return scale * (1.0 + information) * variance * mean + math.sqrt(variance) * noise, variance
+
+
+@internal
+def _pair(table: Any, number: int, work: Floats) -> tuple[Any, ...]:
+    """Return a pair's first normal, its globals, its ``pairs.loading`` and its information."""
+    row, size = floats(table["pairs"] + 32 * number, 4), work.shape[1]
+    first, last, one = _component(table, int(row[0]))[:3]
+    other, corr = _component(table, int(row[0]) + 1)[2], int(row[1])
+    centre, position = floats(table["centre"], size), work[0]
+    changes = row[2] * (position[one] - centre[one]), row[3] * (position[other] - centre[other])
+    loading, at = pairs.loading(*changes, position[corr], centre[corr]), first - table["n_global"]
+    information = floats(table["information"] + 8 * at, 2 * (last - first))
+    couplings = floats(table["couplings"] + 8 * at, last - first)
+    return first, (one, other, corr, row[2], row[3]), loading, information, couplings
 
 
 @internal
@@ -101,9 +117,13 @@ def _forward(table: Any, point: Floats, work: Floats) -> float:
         normals, noise, mean = position[first:], shift[first:], work[2, first:]
         for i in range((last - first) * (power == 0)):
             normals[i] = mean[i] + noise[i]
-        for i in range((last - first) * (power != 0)):
+        for i in range((last - first) * (power > 0)):
             normals[i], variance = _conditional_normal(mean[i], noise[i], information[i], scale)
             jacobian = accumulate(jacobian, 0.5 * log(variance))
+    for number in range(table["n_pairs"]):
+        first, _, loading, information, couplings = _pair(table, number, work)
+        given = information, couplings, work[2, first:], shift[first:]
+        jacobian += pairs.forward(loading[0], *given, position[first:])
     return jacobian
 
 
@@ -112,6 +132,13 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
     """Turn the gradient in the position, ``work[3]``, into that in the point."""
     size, n_global, n_dense = gradient.size, table["n_global"], table["n_dense"]
     shift, slopes = work[1], work[3]
+    for number in range(table["n_pairs"]):
+        first, owners, loading, information, couplings = _pair(table, number, work)
+        given = information, couplings, work[2, first:], shift[first:]
+        by_one, by_other, by_corr = pairs.backward(*loading, *given, slopes[first:])
+        slopes[owners[0]] += owners[3] * by_one
+        slopes[owners[1]] += owners[4] * by_other
+        slopes[owners[2]] += by_corr
     for number in range(table["n_components"]):
         first, last, owner, power, origin = _component(table, number)
         change, stretch, bend = _softplus_sd(shift[owner], origin)
@@ -120,7 +147,7 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
         noise, mean, slope, by_scale = shift[first:], work[2, first:], slopes[first:], 0.0
         for i in range((last - first) * (power == 0)):
             mean[i] = slope[i]
-        for i in range((last - first) * (power != 0)):
+        for i in range((last - first) * (power > 0)):
             variance = 1.0 / (1.0 + information[i] * scale * scale)
             by_mean = slope[i] * scale * (1.0 + information[i]) * variance
             slope[i] *= math.sqrt(variance)
@@ -157,12 +184,17 @@ def _evaluate(dimension: Any, point: Any, gradient: Any, value: Any, address: An
 
 
 @cached
-def _positions(tables: np.ndarray, points: Floats) -> None:
+def _place(tables: np.ndarray, points: Floats, values: Floats) -> None:
+    """Turn points into positions, and write their log posterior if there is room for it."""
     work = np.empty((5, points.shape[1]))
-    for point in points:
-        _forward(tables[0], point, work)
+    for k, point in enumerate(points):
+        value = _forward(tables[0], point, work)
         for i in range(point.size):
             point[i] = work[0, i]
+        if values.size:
+            addresses = address_of(work), address_of(work[3]), tables[0]["data"]
+            value += call_for_value(tables[0]["code"], addresses)
+            values[k] = value if np.isfinite(value + dot(work[3], work[3])) else -np.inf
 
 
 @cache
@@ -191,6 +223,8 @@ class Coordinates:
         How each normal's conditional mean moves with each global.
     stretches
         If given, a direction of the globals, and then how each normal's log sd moves along it.
+    pairs, couplings
+        ``Target.pairs``, and the likelihood's mixed curvature in the two normals of each group.
     """
 
     log_posterior: LogPosterior
@@ -200,22 +234,39 @@ class Coordinates:
     information: np.ndarray
     shifts: np.ndarray
     stretches: np.ndarray | None = None
+    pairs: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
+    couplings: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @cached_property
+    def _components(self) -> np.ndarray:
+        """Those of pairs have a power of -1, which leaves their normals to the pair."""
+        own = self.components.copy()
+        own[np.add.outer(self.pairs[:, 0].astype(int), [0, 1]), 3] = -1
+        return own
 
     @cached_property
     def table(self) -> np.ndarray:
         """The addresses that ``compiled_evaluation`` reads."""
-        arrays = self.centre, self.axes, self.components, self.information, self.shifts
+        arrays: tuple[np.ndarray, ...]
+        arrays = self.centre, self.axes, self._components, self.information, self.shifts
+        arrays += self.pairs, self.couplings
         assert all(array.flags.c_contiguous and array.dtype == np.float64 for array in arrays)
         code = self.log_posterior.function.address, self.log_posterior.table.ctypes.data
-        sizes = len(self.shifts), len(self.axes), len(self.components)
+        sizes = len(self.shifts), len(self.axes), len(self.components), len(self.pairs)
         stretches = 0 if self.stretches is None else self.stretches.ctypes.data
         return np.array([(*code, *sizes, *(own.ctypes.data for own in arrays), stretches)], _MAP)
 
     def positions(self, points: np.ndarray) -> np.ndarray:
         """Return the model's positions, in the place of the points if those are contiguous."""
         flat = np.require(points, np.float64, ("C", "W")).reshape(-1, len(self.centre))
-        _positions(self.table, flat)
+        _place(self.table, flat, np.empty(0))
         return flat.reshape(points.shape)
+
+    def values(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log posterior at many points, and their positions."""
+        values, positions = np.empty(len(points)), np.array(points, np.float64, order="C")
+        _place(self.table, positions, values)
+        return values, positions
 
     def points(self, positions: np.ndarray) -> np.ndarray:
         """Return the points of some positions, if only globals share the axes and sds are logs."""

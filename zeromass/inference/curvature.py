@@ -68,15 +68,23 @@ def _climb(
     return replace(coordinates, centre=coordinates.positions(best.x)), -best.fun
 
 
-def normal_precisions(coordinates: Coordinates, target: Target) -> np.ndarray:
-    """Return the curvature in each normal, at the centre."""
+def with_information(coordinates: Coordinates, target: Target) -> Coordinates:
+    """Return them with the likelihood's curvature in each normal and each pair, at the centre."""
     n_global, size = len(coordinates.shifts), len(coordinates.centre)
-    curvatures = np.ones(size)
+    curvatures, couplings = np.ones(size), np.zeros(size)
+    paired = target.components[target.pairs[:, 0].astype(int), 0]
     for probe in target.independent_normals:  # Those of separate groups can be probed at once.
         own = n_global + probe
         move = np.bincount(own, minlength=size)
-        curvatures[own] = _curvature_along(target.log_posterior, coordinates.centre, move)[own]
-    return np.maximum(curvatures[n_global:], 1)
+        found = _curvature_along(target.log_posterior, coordinates.centre, move)
+        curvatures[own] = found[own]
+        couplings[own] = found[own + len(own)] if own[0] in paired else 0
+    information = np.maximum(curvatures - 1, 0)
+    for first, last, *_ in target.components[target.pairs[:, 0].astype(int)].astype(int):
+        most = np.sqrt(information[first:last] * information[last : 2 * last - first])
+        couplings[first:last] = couplings[first:last].clip(-most, most)
+    information, couplings = information[n_global:], couplings[n_global:]
+    return replace(coordinates, information=information, pairs=target.pairs, couplings=couplings)
 
 
 def _condition_normals(coordinates: Coordinates, target: Target) -> Coordinates:
@@ -90,7 +98,8 @@ def _condition_normals(coordinates: Coordinates, target: Target) -> Coordinates:
         move[:n_global], move[n_global:] = globals_move, normals_move
         return _curvature_along(target.log_posterior, coordinates.centre, move)[n_global:]
 
-    precision = normal_precisions(coordinates, target)
+    coordinates = with_information(coordinates, target)
+    precision = coordinates.information + 1
 
     def times_hessian(vector: np.ndarray) -> np.ndarray:
         length = max(np.abs(vector).max(), 1e-300)
@@ -103,12 +112,12 @@ def _condition_normals(coordinates: Coordinates, target: Target) -> Coordinates:
     for k, step in enumerate(target.steps[:n_global]):
         mixed = curvature(step * np.eye(1, n_global, k)[0], 0)
         shifts[k] = -cg(hessian, mixed, rtol=1e-4, maxiter=30, M=jacobi)[0] / step
-    # The map itself follows their own sd.
-    for first, last, owner, power, _ in coordinates.components:
-        own = slice(int(first) - n_global, int(last) - n_global)
-        normals = coordinates.centre[n_global:][own]
-        shifts[int(owner), own] -= power * normals * (2 / precision[own] - 1)
-    return replace(coordinates, information=precision - 1, shifts=np.nan_to_num(shifts))
+    # The map itself follows their own sds and correlation.
+    plain = replace(coordinates, axes=np.eye(n_global), shifts=np.zeros(shifts.shape))
+    for k in np.append(coordinates.components[:, 2], coordinates.pairs[:, 1]).astype(int):
+        up, down = plain.positions(np.outer([_STEP, -_STEP], np.eye(1, n_global + n_normals, k)))
+        shifts[k] -= (up - down)[n_global:] / (2 * _STEP)
+    return replace(coordinates, shifts=np.nan_to_num(shifts))
 
 
 def _on_log_sds(target: Target) -> np.ndarray:
@@ -121,7 +130,7 @@ def explore(
     """Climb cheaply, with another mode's curvature. Return None if that leads nowhere new."""
     coordinates, gain = replace(like, centre=start, components=_on_log_sds(target)), np.inf
     for remaining in reversed(range(_QUICK_ROUNDS)):
-        coordinates = replace(coordinates, information=normal_precisions(coordinates, target) - 1)
+        coordinates = with_information(coordinates, target)
         if gain < 0.5 or not remaining:
             break
         if not np.isfinite(coordinates(np.zeros(len(start)))[0]):

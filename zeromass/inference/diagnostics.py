@@ -58,6 +58,11 @@ class Diagnostics:
     pareto_k: float | None = None
 
     @property
+    def method(self) -> str:
+        """What made the draws: ``"nuts"`` or ``"laplace"``."""
+        return "nuts" if self.pareto_k is None else "laplace"
+
+    @property
     def ok(self) -> bool:
         """Whether no problem was found."""
         return not self.problems
@@ -67,7 +72,7 @@ class Diagnostics:
             f"R-hat {self.r_hat:.3f}, bulk ESS {self.ess_bulk:,.0f}, tail ESS {self.ess_tail:,.0f}"
         )
         if self.pareto_k is None:
-            figures += f", {self.divergences} divergences."
+            figures += f". NUTS had {self.divergences} divergences."
         else:
             figures += f". Proposals from Laplace's approximation had Pareto k {self.pareto_k:.2f}."
         head = "Sampling looks sound:" if self.ok else "Don't trust this fit yet:"

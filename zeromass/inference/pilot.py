@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from zeromass.compiler.target import Target
 from zeromass.inference.centring import recentre
 from zeromass.inference.coordinates import Coordinates
-from zeromass.inference.curvature import at_start, normal_precisions, soften_sds, whitening
+from zeromass.inference.curvature import at_start, soften_sds, whitening, with_information
 from zeromass.inference.nuts import run_nuts
 from zeromass.parallel import in_threads, interruptible
 
@@ -89,7 +89,7 @@ def _suited_to(
     positions, centre = recentre(target, positions)
     n_global = len(last.axes)
     coordinates = replace(at_start(target, centre, n_global), axes=last.axes)
-    coordinates = replace(coordinates, information=normal_precisions(coordinates, target) - 1)
+    coordinates = with_information(coordinates, target)
     coordinates = _decoupled(coordinates, positions[:_FEW], threads)[0]
     if final:
         coordinates = _stretched(*_decoupled(coordinates, positions, threads))

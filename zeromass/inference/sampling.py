@@ -1,6 +1,7 @@
 """Draw from a model's posterior."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,10 +10,12 @@ import xarray as xr
 
 from zeromass.compiler.target import Target
 from zeromass.inference.diagnostics import STUCK_RHAT, Diagnostics, describe_missed_mode, diagnose
+from zeromass.inference.intercepts import Integrated
 from zeromass.inference.jax_nuts import run_numpyro
-from zeromass.inference.laplace import UntrustedError, departure_from_normal, run_laplace
+from zeromass.inference.laplace import check_promising, departure_from_normal, run_laplace
 from zeromass.inference.modes import Mode, covers, find_modes
 from zeromass.inference.nuts import run_nuts
+from zeromass.inference.proposals import Joint, UntrustedError
 from zeromass.inference.settings import SamplerSettings
 from zeromass.inference.summary import SAMPLE_DIMS
 from zeromass.parallel import one_blas_thread
@@ -25,7 +28,10 @@ _ACCEPT, _GROUP_ACCEPT, _RETRY_ACCEPTS = 0.8, 0.87, (0.87, 0.95, 0.99)
 # A regular posterior does best with long steps, which halve the work. They are tried where that
 # work is large. Group effects are regular if they are many enough to determine their sd.
 _LONG_STEP_ACCEPT, _LONG_STEP_GROUP_ACCEPT, _MANY_ROWS, _MANY_LEVELS = 0.65, 0.7, 5000, 1000
-_LONGER, _MOST_THINNING, _MOST_STORED = 3, 9, 100_000_000
+# Many effects are nearly normal, so steps that are exact for a normal can be twice as long. Those
+# mix more slowly where an sd is poorly determined.
+_ENOUGH_LEVELS = 100
+_LONGER, _MOST_THINNING, _MOST_STORED = 3, 9, 150_000_000
 
 type _Run = tuple[xr.Dataset, xr.Dataset]
 
@@ -41,8 +47,7 @@ def sample(
         modes = find_modes(target, settings.options.get("cores"))
         _check_estimates(spec, target.report(modes[0].coordinates.centre[None, None])[0])
         sampler = _Sampler(spec, target, modes, settings)
-        method = sampler.laplace if settings.method == "laplace" else sampler.nuts
-        (posterior, statistics), diagnostics = method()
+        (posterior, statistics), diagnostics = getattr(sampler, settings.method)()
     statistics.attrs["settings"] = settings.to_json()
     posterior.attrs["sampling_time"] = seconds = time.perf_counter() - began
     settings.say(f"Finished in {seconds:.1f} s." if posterior.attrs["complete"] else "Interrupted.")
@@ -56,22 +61,31 @@ class _Sampler:
     modes: list[Mode]
     settings: SamplerSettings
 
+    def auto(self) -> tuple[_Run, Diagnostics]:
+        """Sample by proposals where they are as sound as NUTS, unless a setting asks for that."""
+        if not (self.settings.sets_nuts or self.spec.sequential):
+            with suppress(UntrustedError):
+                return self._by_proposals(strict=True)
+        return self.nuts()
+
     def laplace(self) -> tuple[_Run, Diagnostics]:
         """Sample by proposals from the mode, or with NUTS if they can't be trusted."""
         try:
-            return self._by_proposals()
+            return self._by_proposals(strict=False)
         except UntrustedError as reason:
             note = f"Laplace's approximation can't be trusted here ({reason}), so NUTS was used."
         self.settings.say(note)
         return self.nuts(fallback=note)
 
-    def _by_proposals(self) -> tuple[_Run, Diagnostics]:
+    def _by_proposals(self, strict: bool) -> tuple[_Run, Diagnostics]:
         settings, cores = self.settings, self.settings.options.get("cores")
+        if len(self.modes) > 1:
+            raise UntrustedError("the posterior has more than one mode")
+        surface = Integrated.of(self.target, self.modes[0]) or Joint(self.modes[0].coordinates)
+        check_promising(surface, settings.chains * settings.draws, cores, strict)
         shape, label = (settings.chains, settings.draws), "Proposing draws" * settings.progress
-        result = run_laplace(self.modes, *shape, settings.seed, label, cores)
-        posterior, log_prior = self.target.report(
-            self.modes[0].coordinates.positions(result.points)
-        )
+        result = run_laplace(surface, *shape, settings.seed, label, cores)
+        posterior, log_prior = self.target.report(result.positions)
         values = {"logp": result.log_posterior, "log_prior": log_prior}
         facts = {"method": "laplace", "pareto_k": result.pareto_k}
         statistics = xr.Dataset(
@@ -81,7 +95,8 @@ class _Sampler:
         )
         posterior.attrs |= {"seed": settings.seed, "complete": 1}
         run, diagnostics = self._diagnosed(posterior, statistics)
-        if diagnostics.longer_would_help or diagnostics.r_hat >= STUCK_RHAT:
+        is_slow = diagnostics.longer_would_help or diagnostics.r_hat >= STUCK_RHAT
+        if is_slow or (strict and not diagnostics.ok):
             ess = min(diagnostics.ess_bulk, diagnostics.ess_tail)
             figures = f"R-hat {diagnostics.r_hat:.3f} and ESS {ess:.0f}"
             raise UntrustedError(f"its chains mixed slowly, with {figures}")
@@ -122,16 +137,23 @@ class _Sampler:
         _check_estimates(self.spec, posterior)
         return (posterior, statistics), diagnose(self.spec, posterior, statistics)
 
+    @property
+    def _has_many_effects(self) -> bool:
+        """Whether each latent term is a grouping whose levels are enough to determine its sds."""
+        sizes = [own.size * (own.name in self.spec.group_effects) for own in self.spec.latent]
+        return bool(sizes) and min(sizes) >= _ENOUGH_LEVELS and max(sizes) >= _MANY_LEVELS
+
     def _first_accept(self) -> float:
-        settings, coordinates = self.settings, self.modes[0].coordinates
+        settings, surface = self.settings, Joint(self.modes[0].coordinates)
         if "target_accept" in settings.options:
             return settings.options["target_accept"]
         large = (len(self.spec.rows) >= _MANY_ROWS or bool(self.spec.sequential)) and settings.retry
         if terms := self.spec.latent:
             large &= settings.nuts_sampler == "nutpie"
-            many = all(t.size >= _MANY_LEVELS and len(t.components) == len(t.blocks) for t in terms)
+            many = self._has_many_effects or all(t.size >= _MANY_LEVELS for t in terms)
+            many &= all(len(t.components) == len(t.blocks) for t in terms)
             return _LONG_STEP_GROUP_ACCEPT if large and many else _GROUP_ACCEPT
-        regular = large and departure_from_normal(coordinates, settings.options.get("cores")) < 1
+        regular = large and departure_from_normal(surface, settings.options.get("cores")) < 1
         return _LONG_STEP_ACCEPT if regular else _ACCEPT
 
     def _run(self, accept: float, thin: int, attempt: int) -> _Run | None:
@@ -140,13 +162,16 @@ class _Sampler:
         on_jax = settings.nuts_sampler == "numpyro"
         tune = _TUNE if accept >= _ACCEPT else _LONG_STEP_TUNE
         tune = _NUMPYRO_TUNE if on_jax and self.spec.latent else tune
+        options = {"tune": tune * min(thin, 4)} | settings.options | {"target_accept": accept}
+        if not (on_jax or attempt) and self._has_many_effects:
+            options.setdefault("exact_normal_trajectory", True)
         points, statistics = (partial(run_numpyro, target) if on_jax else run_nuts)(
             best.coordinates,
             draws=settings.draws * thin,
             chains=settings.chains,
             seed=int(np.random.default_rng([settings.seed, attempt]).integers(2**63)),
             progress_bar=settings.progress,
-            **({"tune": tune * min(thin, 4)} | settings.options | {"target_accept": accept}),
+            **options,
         )
         if not np.isfinite(points[..., 0]).any():
             return None

@@ -47,7 +47,7 @@ class SamplerSettings:
     def checked(self) -> SamplerSettings:
         """Refuse a user's bad arguments, and return the others with ``nuts=`` unpacked."""
         draws, chains, options = self.draws, self.chains, self.options
-        check_choice("method", self.method, ("nuts", "laplace"))
+        check_choice("method", self.method, ("auto", "nuts", "laplace"))
         check_choice("nuts_sampler", self.nuts_sampler, ("nutpie", "numpyro"))
         for name in options:
             check_choice("The sampler option", name, _OPTIONS)
@@ -70,6 +70,11 @@ class SamplerSettings:
             _check_numpyro(options)
         retry = bool(options.pop("retry", True))
         return replace(self, seed=as_seed(self.seed), options=options, retry=retry)
+
+    @property
+    def sets_nuts(self) -> bool:
+        """Whether the user gave a setting that only NUTS has."""
+        return self.nuts_sampler != "nutpie" or bool(self.options.keys() - {"cores"})
 
     def to_json(self) -> str:
         """Return what refits repeat of these settings."""

@@ -45,6 +45,8 @@ class LatentGraph:
     terms, spans, free_sds
         For each component, its term, its place in those vectors, and the ``variable[index] **
         power`` to which its sd is in proportion.
+    free_correlations
+        For the first component of each block of two, the ``variable[index]`` that sets theirs.
     conditionals, along_axes
         Those of each sequential term, and its parameters as a sweep takes them.
     recentring
@@ -65,6 +67,7 @@ class LatentGraph:
         self.spans = {own: range(ends[k], ends[k + 1]) for k, own in enumerate(self.terms)}
         self.size = ends[-1]
         self.free_sds: dict[Component, tuple[TensorVariable, int, float]] = {}
+        self.free_correlations: dict[Component, tuple[TensorVariable, int]] = {}
         loadings = self._loadings(self._standard_sds())
         widths = np.array([len(block.components) for block in self._blocks])
         entries = np.cumsum(widths**2) - widths**2
@@ -148,6 +151,9 @@ class LatentGraph:
         shapes += [prior.parameters["eta"] for prior in lkj]
         halves = pm.Beta("partial_correlations", self._data(shapes), self._data(shapes))
         self._variables.starts[halves] = np.full(len(below), 0.5), 1.0
+        for index, (b, _, _) in enumerate(below):
+            if widths[b] == 2:
+                self.free_correlations[self._blocks[b].components[0]] = halves, index
         partial = 2 * halves - 1
         own = np.array([[cell == other for other in below] for cell in cells], float)
         before = np.array([[c[:2] == o[:2] and o[2] < c[2] for o in below] for c in cells], float)

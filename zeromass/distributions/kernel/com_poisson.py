@@ -63,12 +63,9 @@ def _moments(log_rate: float, nu: float, first: float, sums: Floats) -> tuple[fl
         stride = 1.0 if is_narrow else math.floor(width / 2)
         for direction in (stride, -stride):
             x = top + min(direction, 0.0)
-            # The peak's neighbour sets the mean if that is tiny, so it is always taken.
-            while x >= first and (
-                _add(x, stride, log_rate, nu, peak, sums) > -_NEGLIGIBLE or x <= top
-            ):
+            while x >= first and _add(x, stride, log_rate, nu, peak, sums) > -_NEGLIGIBLE:
                 x += direction
-            if top == 0 and direction > 0:  # There the sum must hold relative to that neighbour.
+            if top == 0 and direction > 0:  # There the sum must hold relative to the count of 1.
                 floor = log_term(1.0, log_rate, nu) - peak[1] - _NEGLIGIBLE
                 while _add(x + 1, 1.0, log_rate, nu, peak, sums) > floor:
                     x += 1

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from zeromass.design.rows import blocks
 from zeromass.inference.posterior import Draws
 from zeromass.inference.robust.result import estimates, keep_means
 from zeromass.inference.robust.sandwich import Sandwich
 from zeromass.priors.distributions import POSITIVE
 
-_TOTAL_DRAWS, _TOTAL_ROWS = 200, 20_000
+_TOTAL_DRAWS, _TOTAL_ROWS, _CACHED_VALUES = 200, 20_000, 100_000
 
 type _Values = dict[str, np.ndarray]
 
@@ -46,6 +47,7 @@ def widened(sandwich: Sandwich, clusters: list[np.ndarray], excess: float) -> _V
     within = np.clip(raw[:, limited], *bounds[:, limited])
     raw[:, limited] = keep_means(within, own.raw[:, limited], bounds[:, limited])
     values = {name: array.copy() for name, array in draws.values.items()} | own.variables(raw)
+    both = np.hstack([before, after])
     if "dispersion" in draws.spec.design.parts and (name := draws.spec.constant_name("dispersion")):
         natural = np.exp(draws.spec.parameters["dispersion"].sign * values["dispersion_coef"][:, 0])
         values[name] = keep_means(natural, values[name], POSITIVE)
@@ -53,8 +55,10 @@ def widened(sandwich: Sandwich, clusters: list[np.ndarray], excess: float) -> _V
     for component, span in sandwich.effects.spans.items():
         # What the coefficients explain of an effect follows them, and the rest is stretched.
         effects, shifts = component.draws(values, "effect"), sandwich.shifts[span].T
-        effects += (factors[span] - 1) * (effects - effects.mean(axis=0))
-        effects += np.hstack([before, after]) @ np.vstack([factors[span] * shifts, -shifts])
+        growth, slopes = factors[span] - 1, np.vstack([factors[span] * shifts, -shifts])
+        means = effects.mean(axis=0)
+        for block in blocks(*effects.shape, _CACHED_VALUES):
+            effects[block] += growth * (effects[block] - means) + both[block] @ slopes
     return values
 
 
