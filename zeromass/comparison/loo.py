@@ -85,9 +85,9 @@ def leave_one_out(
     doubted = np.flatnonzero(distrusted | (pareto_k > good_k(len(thinned))))
     seed, elpd[doubted] = posterior.attrs["seed"], np.nan
     if len(doubted) <= most_ratios:
-        elpd[doubted] = refitter.by_evidence(spec, units, first[doubted], seed)
+        elpd[doubted] = refitter.by_transport(draws, units, first[doubted])
         left = doubted[np.isnan(elpd[doubted])]
-        elpd[left] = refitter.by_transport(draws, units, first[left])
+        elpd[left] = refitter.by_evidence(spec, units, first[left], seed)
     left = doubted[np.isnan(elpd[doubted])]
     if len(left) > most_refits:
         raise ModelError(

@@ -87,7 +87,7 @@ def _beside_fitted(draws: Draws, rows: Rows, seed: int, label: str | None) -> np
     units, both = Units(pd.Index(unit), unit, removed, unit), replace(spec, rows=every)
     for at in shown(worst, label, len(worst)) if evidence is not None or transport else ():
         more = Tempering(both, units, held, held[at]).at(1.0)
-        fall = transport.log_evidence_ratio(more) if transport else None
+        fall = transport.log_evidence_ratio(transport.posterior_of(more)) if transport else None
         if evidence is not None and (own := log_evidence(more, seed + 1)) is not None:
             fall = evidence - own
         scores[at] = scores[at] if fall is None else -fall

@@ -5,6 +5,7 @@ that few nodes also cover a much wider integrand: the group's likelihood without
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import combinations, product
 from typing import Any
 
@@ -25,10 +26,16 @@ UNTRUSTED_ERROR = 0.2
 _NEGLIGIBLE_SHELL, _CUT_SHELL = 1e-4, 1e-3
 _LARGEST_LOG = 600
 _PROBE = 0.5
+# Effects at which the shares must add up, to within this.
+_CORNERS, _ADDITIVE = (-2.0, 1.5), 1e-7
 
 
 def _apply(axes: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.einsum("ab...,b...->a...", axes, vectors)
+
+
+def _along(integrand: Integrand, axis: np.ndarray, effect: np.ndarray) -> np.ndarray:
+    return integrand(axis * effect)
 
 
 class Quadrature:
@@ -47,6 +54,22 @@ class Quadrature:
         self._axes = np.eye(dimension)[..., None, None] * np.full((1, self._n_groups), 0.5)
         self._steps = list(_STEPS)
         self.error = np.zeros(len(group_of_column))
+        self._lines = [Quadrature(1, group_of_column) for _ in range(dimension * (dimension > 1))]
+
+    def _by_lines(self, integrand: Integrand, n_draws: int) -> np.ndarray | None:
+        """Integrate each effect alone, if their shares add, as a hurdle's independent ones do."""
+        unit = np.eye(len(self._lines))[..., None, None] * np.ones((n_draws, self._n_groups))
+        surplus = (len(unit) - 1) * integrand(0 * unit[0])
+        for corner in _CORNERS:
+            added = sum(integrand(corner * axis) for axis in unit) - surplus
+            if not np.allclose(integrand(corner * unit.sum(axis=0)), added, 1e-10, _ADDITIVE):
+                self._lines = []
+                return None
+        total = -surplus
+        for line, axis in zip(self._lines, unit, strict=True):
+            total += line.log_integral(partial(_along, integrand, axis), n_draws)
+            self.error = np.maximum(self.error, line.error)
+        return total
 
     def log_integral(
         self, integrand: Integrand, n_draws: int, shift: Any = 0.0, choose: Chooser | None = None
@@ -56,6 +79,8 @@ class Quadrature:
         ``shift`` moves the grid, in steps, by (dimension, draw, 1). If it is uniform over one
         step, the node that ``choose`` ends with is a draw from the normalised integrand.
         """
+        if self._lines and not choose and (found := self._by_lines(integrand, n_draws)) is not None:
+            return found
 
         def with_prior(effects: np.ndarray) -> np.ndarray:
             return integrand(effects) - 0.5 * np.take((effects**2).sum(axis=0), self._owner, axis=1)

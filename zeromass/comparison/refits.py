@@ -21,7 +21,7 @@ from zeromass.inference.laplace import log_evidence
 from zeromass.inference.posterior import Draws
 from zeromass.inference.sampling import sample
 from zeromass.inference.settings import DEFAULTS, SamplerSettings
-from zeromass.parallel import on_executor
+from zeromass.parallel import in_threads, on_executor
 from zeromass.specification.specification import Specification
 
 # From this many rows on, importance sampling usually holds, and it checks whether it does.
@@ -83,8 +83,12 @@ class Refitter:
         cores = self.settings.options.get("cores")
         if not wanted or (transport := Transport.of(draws, cores)) is None:
             return np.full(len(held), np.nan)
-        task = partial(_transported, transport)
-        return np.array(self._map(task, draws.spec, units, list(held[:, None]), 0), float)
+
+        def score(unit: int) -> float | None:
+            left = units.remaining(draws.spec.rows, np.array([unit]))
+            return transport.log_evidence_ratio(transport.posterior_given(left))
+
+        return np.array(list(in_threads(score, held, "Rescoring" * self.progress, cores)), float)
 
     def by_bridge(
         self, draws: Draws, units: Units, held: np.ndarray, seed: int
@@ -119,12 +123,6 @@ def _without(spec: Specification, units: Units, held: np.ndarray) -> Specificati
 
 def _evidence_without(spec: Specification, units: Units, held: Any, seed: int) -> float | None:
     return log_evidence(_without(spec, units, held), seed)
-
-
-def _transported(
-    transport: Transport, spec: Specification, units: Units, held: np.ndarray, seed: int
-) -> float | None:
-    return transport.log_evidence_ratio(_without(spec, units, held))
 
 
 def scores_alone(

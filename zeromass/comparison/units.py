@@ -13,7 +13,9 @@ from zeromass.inference.posterior import Draws
 from zeromass.specification.specification import MANY_CLUSTERS, Specification
 
 # Row evaluations to spend on integrals, and the fewest draws to which that may thin the posterior.
-_BUDGET, _FEWEST_THINNED = 600_000_000, 400
+_BUDGET, _FEWEST_THINNED = 60_000_000, 400
+# The same where rows are merely many. Their weights are less even than those of integrals.
+_PLAIN_BUDGET, _FEWEST_PLAIN = 600_000_000, 1000
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ def clusters_of(spec: Specification, rows: Rows) -> dict[str, np.ndarray]:
 
 
 def thin_to_budget(draws: Draws, plan: Plan) -> Draws:
-    """Return as many of the draws as the integrals' budget allows."""
-    cost = plan.integral_evaluations
-    return draws.thin(max(_FEWEST_THINNED, _BUDGET // cost)) if cost else draws
+    """Return as many of the draws as the budget allows."""
+    if cost := plan.integral_evaluations:
+        return draws.thin(max(_FEWEST_THINNED, _BUDGET // cost))
+    return draws.thin(max(_FEWEST_PLAIN, _PLAIN_BUDGET // len(plan.rows)))

@@ -1,6 +1,7 @@
 """Parameter draws as the likelihood's inputs, a block of rows at a time."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from zeromass.zeros.likelihood import Inputs, Likelihood, Quantity
 
 # From this many values on, a second's compilation is repaid even with nothing cached.
 _WORTH_COMPILING = 20_000_000
-_FEW_DRAWS = 64
+_FEW_DRAWS, _DRAWS_TO_MATCH = 64, 4
 # The members of ``Outcome`` for positive rows, for zeros, and for rows at an upper limit.
 _EVENTS = {
     "y": ("log_density", "log_recorded_zero", "log_at_limit"),
@@ -58,6 +59,29 @@ class Draws:
         if count >= len(self):
             return self
         return self.take(np.linspace(0, len(self) - 1, count).astype(int))
+
+    def representative(self, count: int) -> Draws:
+        """Return those of ``thin``, with the mean and covariance that all give the coefficients.
+
+        That takes most of the error of thinning out of a prediction. Latent terms trade off against
+        the coefficients, so with any of those the draws stay as they are.
+        """
+        few, mechanisms = self.thin(count), self.spec.likelihood.mechanisms
+        parts = "mean", *(part for own in mechanisms for part in own.formulas())
+        names = [name for name in (f"{part}_coef" for part in parts) if name in self.values]
+        sizes = [self.values[name].shape[1] for name in names]
+        if few is self or self.spec.latent or not 0 < _DRAWS_TO_MATCH * sum(sizes) <= count:
+            return few
+        every, some = (np.hstack([own.values[name] for name in names]) for own in (self, few))
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):  # Draws may be all equal.
+            root = np.linalg.cholesky(np.atleast_2d(np.cov(every.T)))
+            standard = np.linalg.solve(root, (some - some.mean(axis=0)).T)
+            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(standard)))
+            moved = every.mean(axis=0) + (root @ (axes / variances**0.5) @ axes.T @ standard).T
+            if np.isfinite(moved).all():
+                pieces = np.split(moved, np.cumsum(sizes)[:-1], axis=1)
+                return replace(few, values=few.values | dict(zip(names, pieces, strict=True)))
+        return few
 
     def singly(self, count: int) -> list[Draws]:
         """Return those of ``thin`` one by one."""

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from zeromass.design.frames import read_numbers
+from zeromass.design.rows import Rows
 from zeromass.errors import ModelError, check_choice, choices
 from zeromass.inference.posterior import Draws
 from zeromass.prediction.counterfactual import Counterfactual, Parts, Population
+from zeromass.prediction.joint import count_new
 from zeromass.prediction.quantities import QUANTITIES
 from zeromass.prediction.scales import SCALES, Difference
 from zeromass.prediction.selection import Selection
@@ -20,9 +22,14 @@ from zeromass.specification.specification import Specification
 
 # Evaluations of a row to spend, and the fewest draws to which that may thin the posterior.
 _BUDGET, _FEWEST_DRAWS = 80_000_000, 400
+# More draws than these are taken only within this smaller budget. A curve gets a quarter of each.
+_ENOUGH_DRAWS, _SMALL_BUDGET, _CURVE_COST = 1000, 10_000_000, 4
 # A tail probability, or an average over groups, costs about so many of those.
 _DEARER = 20
 _CURVE_POINTS, _CURVE_ROWS, _FEWEST_IN_LEVEL = 25, 2000, 200
+# Past so many rows, how an effect varies with the draws is taken from a sample of them, if
+# that is off by no more of its sd than the fewest draws are.
+_SAMPLED_ROWS, _SAMPLED_IN_LEVEL, _GUIDING_DRAWS, _SAMPLE_ERROR = 20_000, 2000, 8, 0.05
 _MOST_LEVELS, _MOST_CONTRASTS = 200, 10_000
 
 
@@ -37,6 +44,16 @@ def _weights(selection: Selection, what: str, level: np.ndarray) -> np.ndarray:
         return rows.repeats * rows.weights
     by_group = pd.Series(rows.repeats).groupby([process.periods(rows).of_row, level])
     return rows.repeats * rows.weights / by_group.transform("sum").to_numpy()
+
+
+def _sample(draws: Draws, every: Population, rows: Rows, size: int) -> Population:
+    """Take a level's rows evenly in order of their means, and more of those with high ones."""
+    (among, level, shares), count = every, every.level.max() + 1
+    typical = draws.evaluate("mean", draws.inputs(rows)).mean(axis=0).clip(1e-300, 1e300)
+    order, means = np.lexsort([typical, level]), Population.weighted(among, level, shares * typical)
+    chances, places = (shares + means.shares) / 2, (np.arange(size * count) + 0.5) / size
+    chosen = order[np.searchsorted(np.cumsum(chances[order]), places)]
+    return Population.weighted(among[chosen], level[chosen], shares[chosen] / chances[chosen])
 
 
 def _selection(spec: Specification, column: str, filler: Any, new: Any) -> Selection:
@@ -124,7 +141,9 @@ class Contrasts:
         selection = self.setter.selection
         absent = selection.spec.group_effects.keys() - selection.rows.codes.keys()
         dearer = _DEARER * (QUANTITIES[self.setter.what].tails + bool(absent)) or 1
-        return draws.thin(max(_FEWEST_DRAWS, _BUDGET // (evaluations * dearer)))
+        cost = evaluations * dearer
+        most = max(_ENOUGH_DRAWS, _SMALL_BUDGET // cost)
+        return draws.representative(min(max(_FEWEST_DRAWS, _BUDGET // cost), most))
 
     @property
     def _runs(self) -> list[list[Any]]:
@@ -143,25 +162,48 @@ class Contrasts:
     def _merged(self) -> Population:
         return self.setter.merged(self.everyone, (self.values or self.levels)[0])
 
-    def ends(self, draws: Draws) -> np.ndarray | None:
+    def _ends(self, draws: Draws) -> np.ndarray | None:
         """Return the values between which each row's slope is taken, if that is wanted."""
         if self.values is not None:
             return None
         x = read_numbers(self.setter.selection.column("effect", self.setter.column)).to_numpy()
         return slope_ends(draws, self.setter, x, np.array(self.levels))
 
-    def by_draw(self, draws: Draws, ends: np.ndarray | None) -> np.ndarray:
-        """Return the effects by (draw, level, contrast, component)."""
+    def _averages(self, draws: Draws, among: Population, ends: np.ndarray | None) -> np.ndarray:
         setter, terms = self.setter, self.scale.terms
         if ends is not None:
-            some = self._affordable(draws, ends.size)
-            averages = setter.average_between(some, self.everyone, ends, terms)[None]
-        else:
-            some = self._affordable(draws, len(self._merged.among) * sum(map(len, self._runs)))
-            runs = (setter.averages(some, self._merged, run, terms)[1:] for run in self._runs)
-            averages = np.concatenate(list(runs))
-        found = self.scale.components(averages.swapaxes(0, 1), ends is not None)
-        return found.transpose(2, 3, 1, 0)
+            return setter.average_between(draws, among, ends[:, among.among], terms)[None]
+        return np.concatenate([setter.averages(draws, among, run, terms)[1:] for run in self._runs])
+
+    def by_draw(self, own: Draws, wide: Draws | None) -> list[np.ndarray]:
+        """Return the effects by (draw, level, contrast, component), for each set of draws."""
+        ends, rows = self._ends(own), self.setter.selection.rows
+        every = self._merged if ends is None else self.everyone
+
+        def components(averages: np.ndarray) -> np.ndarray:
+            found = self.scale.components(averages.swapaxes(0, 1), ends is not None)
+            return found.transpose(2, 3, 1, 0)
+
+        def effects(among: Population, correction: Any = 0.0) -> list[np.ndarray]:
+            cost = len(among.among) * (2 if ends is not None else sum(map(len, self._runs)))
+            sets = (self._affordable(draws, cost) for draws in filter(None, [own, wide]))
+            return [components(self._averages(draws, among, ends) + correction) for draws in sets]
+
+        size = max(_SAMPLED_ROWS // (count := every.level.max() + 1), _SAMPLED_IN_LEVEL)
+        if len(every.among) <= 2 * size * count or count_new(own.spec, rows):
+            return effects(every)
+        # At a few draws, all the rows set the sample's level and test how it follows them.
+        few = own.thin(_GUIDING_DRAWS)
+        exact, coded = self._averages(few, every, ends), rows.take(every.among)
+        wanted = components(exact)
+        while len(every.among) > 2 * size * count:
+            sample, size = _sample(few, every, coded, size), 3 * size
+            rough = self._averages(few, sample, ends)
+            correction = (exact - rough).mean(axis=2, keepdims=True)
+            errors = (components(rough + correction) - wanted).std(axis=0)
+            if np.all(errors <= _SAMPLE_ERROR * wanted.std(axis=0) + 1e-12 * self.scale.null):
+                return effects(sample, correction)
+        return effects(every)
 
     @cached_property
     def grid(self) -> list[Any]:
@@ -175,23 +217,16 @@ class Contrasts:
         return np.interp(np.linspace(0, 1, _CURVE_POINTS), place, x).tolist()
 
     def curve_rows(self, draws: Draws) -> Population:
-        """Take rows evenly in order of their means, and more of those that make up the average."""
-        (among, level, shares), count = self._merged, self._merged.level.max() + 1
-        if len(among) <= _CURVE_ROWS:
+        """Return those over which the curve is averaged."""
+        if len(self._merged.among) <= _CURVE_ROWS:
             return self._merged
-        typical, size = draws.mean(), max(_CURVE_ROWS // count, _FEWEST_IN_LEVEL)
-        rows = self.setter.rows(among, self.grid[len(self.grid) // 2])
-        means = Population.weighted(
-            among, level, shares * typical.evaluate("mean", typical.inputs(rows))[0]
-        )
-        order = np.lexsort([means.shares / shares, level])
-        chances, places = (shares + means.shares) / 2, (np.arange(size * count) + 0.5) / size
-        chosen = order[np.searchsorted(np.cumsum(chances[order]), places)]
-        return Population.weighted(among[chosen], level[chosen], shares[chosen] / chances[chosen])
+        size = max(_CURVE_ROWS // (self._merged.level.max() + 1), _FEWEST_IN_LEVEL)
+        middle = self.setter.rows(self._merged.among, self.grid[len(self.grid) // 2])
+        return _sample(draws.mean(), self._merged, middle, size)
 
     def curve_by_draw(self, draws: Draws, population: Population) -> np.ndarray:
         """Return the averages by (draw, quantity, level, value)."""
-        some = self._affordable(draws, len(population.among) * len(self.grid))
+        some = self._affordable(draws, _CURVE_COST * len(population.among) * len(self.grid))
         found = self.setter.averages(some, population, self.grid, _curve_terms).transpose(
             2, 1, 3, 0
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,16 @@ type _OfParts = Callable[[Parts, Parts], Sequence[np.ndarray]]
 def _two_parts(likelihood: Likelihood, inputs: Inputs) -> list[TensorVariable]:
     outcome = likelihood.outcome(inputs)
     return [outcome.prob_positive(), outcome.mean_if_positive()]
+
+
+def _shifted(setting: Setting, before: Setting, after: Setting, kind: np.ndarray) -> Setting:
+    """Move each row as the row of its kind moves."""
+    shifts = {key: values - before[key] for key, values in after.items()}
+    return setting | {
+        key: setting[key] + (shift[..., kind] if shift.shape[-1] > 1 else shift)
+        for key, shift in shifts.items()
+        if shift.any()
+    }
 
 
 class Population(NamedTuple):
@@ -82,8 +93,9 @@ class Counterfactual:
         data = {**rows.data, **{k: v[among] for k, v in given.data.items() if k == "at"}}
         return replace(rows, codes={k: codes[among] for k, codes in given.codes.items()}, data=data)
 
-    def _partners(self) -> list[np.ndarray]:
-        """Return what shares a term with the column, and so decides how it moves a row."""
+    @cached_property
+    def partners(self) -> list[np.ndarray]:
+        """What shares a term with the column, and so decides how it moves a row."""
         design, rows = self.selection.spec.design, self.selection.rows
         names, codes = set[str](), []
         for name, part in design.parts.items():
@@ -101,7 +113,7 @@ class Counterfactual:
 
     def merged(self, everyone: Population, reference: Any) -> Population:
         """Return one of each set of rows that differ only in the column."""
-        same = [self.rows(everyone.among, reference).distinct()[0], *self._partners()]
+        same = [self.rows(everyone.among, reference).distinct()[0], *self.partners]
         cell, first = number_distinct([*same, everyone.level], len(everyone.among))
         return Population(first, everyone.level[first], np.bincount(cell, everyone.shares))
 
@@ -121,7 +133,7 @@ class Counterfactual:
         A value moves all the rows of one kind alike, so only one row of each kind is coded again.
         """
         among, count = population.among, population.level.max() + 1
-        kind, typical = number_distinct((p[among] for p in self._partners()), len(among))
+        kind, typical = number_distinct((p[among] for p in self.partners), len(among))
         start, draws = self.rows(among, values[0]), draws.sized_for(len(among) * len(values))
         width = sum(part.matrix.shape[1] for part in start.parts.values())
 
@@ -141,12 +153,8 @@ class Counterfactual:
                 first, averaging = self._parts(draws, setting), population.averaging(block, count)
                 before = source.setting(origin.take(kinds), given_data=False)
                 for number in range(len(moved) // len(typical)):
-                    rows, shifted = moved.take(number * len(typical) + kinds), dict(setting)
-                    for key, after in source.setting(rows, given_data=False).items():
-                        if (shift := after - before[key]).any():
-                            spread = shift[..., local] if len(kinds) > 1 else shift
-                            shifted[key] = setting[key] + spread
-                    parts = self._parts(draws, shifted)
+                    after = source.setting(moved.take(number * len(typical) + kinds), False)
+                    parts = self._parts(draws, _shifted(setting, before, after, local))
                     sums.append([one @ averaging for one in quantities(first, parts)])
                 return np.array(sums)
 
@@ -162,16 +170,27 @@ class Counterfactual:
         """Average quantities of each row's own two values and their distance apart."""
         draws, count = draws.sized_for(ends.size), everyone.level.max() + 1
 
-        def of_rows(chunk: slice) -> np.ndarray:
-            some, (low, high) = Population(*(own[chunk] for own in everyone)), ends[:, chunk]
-            chunks = jointly([draws], self.seed, [self.rows(some.among, x) for x in (low, high)])
-            return np.hstack([of_draws(own, some, high - low) for own in chunks])
+        kind = number_distinct([*ends, *(p[everyone.among] for p in self.partners)], ends.shape[1])[
+            0
+        ]
+        order = np.argsort(kind, kind="stable")
 
-        def of_draws(joint: Joint, some: Population, widths: np.ndarray) -> np.ndarray:
-            (own,), total = joint.sets, np.zeros(1)
+        def of_rows(chunk: slice) -> np.ndarray:
+            some, own = Population(*(x[order[chunk]] for x in everyone)), ends[:, order[chunk]]
+            _, first, local = np.unique(kind[order[chunk]], True, True)
+            moved = (self.rows(some.among[first], x[first]) for x in own)
+            chunks = jointly([draws], self.seed, [self.selection.rows.take(some.among), *moved])
+            return np.hstack([of_draws(joint, some, own[1] - own[0], local) for joint in chunks])
+
+        def of_draws(joint: Joint, some: Population, widths: Any, kind: np.ndarray) -> np.ndarray:
+            (own,), (start, *moved), total = joint.sets, joint.rows, np.zeros(1)
             source = Predictive(own, joint.seed)
             for block in blocks(len(widths), len(own), 3 * _BLOCK_VALUES):
-                settings = (source.setting(r.take(block), given_data=False) for r in joint.rows)
+                kinds, local = np.unique(kind[block], return_inverse=True)
+                rows = [start.take(block), start.take(np.searchsorted(kind, kinds))]
+                rows += [end.take(kinds) for end in moved]
+                at, before, *afters = (source.setting(x, given_data=False) for x in rows)
+                settings = (_shifted(at, before, after, local) for after in afters)
                 found = quantities(*(self._parts(own, s) for s in settings), widths[block])
                 total = total + np.array([one @ some.averaging(block, count) for one in found])
             return total

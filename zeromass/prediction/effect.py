@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from html import escape
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -57,6 +57,10 @@ def _crossed(*axes: pd.Index | None) -> pd.Index:
     return index if len(names) > 1 else index.get_level_values(0)
 
 
+def _centred(sets: list[np.ndarray], bounds: Any) -> _Pair:
+    return sets[0], keep_means(sets[1], sets[0], bounds) if sets[1:] else None
+
+
 class Effect:
     """How a prediction changes with a column, averaged over rows.
 
@@ -81,9 +85,7 @@ class Effect:
         self.column, self.what, self.prob = asked.setter.column, asked.setter.what, prob
         self.response, self.is_discrete = draws.spec.design.roles.response_name, asked.is_discrete
         self.note = _forced_split(draws.spec, self.column) if self.what == "mean" else ""
-        own, wider = both = self._both(
-            partial(asked.by_draw, ends=asked.ends(draws)), asked.scale.bounds
-        )
+        own, wider = both = _centred(asked.by_draw(draws, wide), asked.scale.bounds)
         components = pd.Index(COMPONENTS[: own.shape[-1]], name="component")
         index = _crossed(asked.by, pd.Index(asked.labels, name="contrast"), components)
         self.table, self._n_used = self._explained(self._summary(both, index)), len(own)
@@ -92,10 +94,6 @@ class Effect:
         exists = np.abs(own - asked.scale.null).max(axis=0).ravel() > 1e-12 * asked.scale.null
         agrees = signs == np.sign(self.table["median"].to_numpy() - asked.scale.null)
         self.table["prob_sign"] = np.where(exists, agrees.mean(axis=0), np.nan)
-
-    def _both(self, compute: Callable[[Draws], np.ndarray], bounds: Any) -> _Pair:
-        own = compute(self._draws)
-        return own, keep_means(compute(self._wide), own, bounds) if self._wide else None
 
     def _summary(self, both: _Pair, index: pd.Index) -> pd.DataFrame:
         own, *wide = (
@@ -133,7 +131,8 @@ class Effect:
     def _curve(self) -> _Pair:
         population, (low, high) = self._asked.curve_rows(self._draws), bounds_of(self.what)
         upper = np.array([high, 1, high])[:, None, None] if self.what == "mean" else high
-        return self._both(partial(self._asked.curve_by_draw, population=population), (low, upper))
+        sets = filter(None, [self._draws, self._wide])
+        return _centred([self._asked.curve_by_draw(own, population) for own in sets], (low, upper))
 
     @cached_property
     def _curve_table(self) -> pd.DataFrame:

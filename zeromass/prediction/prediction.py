@@ -32,6 +32,8 @@ from zeromass.specification.specification import Specification
 MOST_VALUES = 250_000_000
 # Tail probabilities to spend on a table, and the fewest draws to which that may thin the posterior.
 _BUDGET, _FEWEST_DRAWS = 5_000_000, 200
+# The same for plain values. Draws that can't be made representative must be more.
+_VALUES, _FEWEST_MATCHED, _FEWEST_PLAIN = 400_000_000, 640, 1000
 
 type Source = Predictive | Widened
 
@@ -81,19 +83,21 @@ class Prediction:
 
     def thin(self, count: int) -> Prediction:
         """Return the same with at most so many draws."""
-        return replace(self, draws=self.draws.thin(count), wide=self.wide and self.wide.thin(count))
+        wide = self.wide and self.wide.representative(count)
+        return replace(self, draws=self.draws.representative(count), wide=wide)
 
-    def within_budget(self, most: int | None = None) -> tuple[Prediction, str]:
-        """Return it with the draws that its tails allow, and a sentence if those are not all."""
+    def within_budget(self, cost: int) -> tuple[Prediction, str]:
+        """Return it with the draws that so many values each allow, and a sentence if not all."""
         tails = 0 if self.is_outcome else QUANTITIES[self.what].tails * len(self.selection.rows)
-        count = min(most or len(self.draws), len(self.draws))
+        fewest = _FEWEST_PLAIN if self.is_outcome or self.draws.spec.latent else _FEWEST_MATCHED
+        count = min(max(fewest, _VALUES // max(cost, 1)), len(self.draws))
         if tails:
             count = min(count, max(_FEWEST_DRAWS, _BUDGET // tails))
         if count == len(self.draws):
             return self, ""
         return self.thin(count), (
-            f"It uses {count:,} of the {len(self.draws):,} draws, so a mean has a Monte Carlo "
-            f"error of {count**-0.5:.2f} sd."
+            f"It uses {count:,} of the {len(self.draws):,} draws, which adds a Monte Carlo "
+            f"error of up to {count**-0.5:.2f} sd to a mean."
         )
 
     def blocks[T](
@@ -107,7 +111,8 @@ class Prediction:
         def predict(block: np.ndarray) -> tuple[np.ndarray, T]:
             return block, compute(stream(block[0]), rows.take(block))
 
-        size = BLOCK_VALUES // (10 if self.what == "quantile" else 1)  # Its search holds far more.
+        # They then stay in the processor's cache. A quantile's search holds far more.
+        size = BLOCK_VALUES // (10 if self.what == "quantile" else 3)
         return in_threads(predict, row_blocks(self.draws, rows, size), label)
 
     def jointly(self, label: str | None = None) -> Iterator[Prediction]:
@@ -157,7 +162,7 @@ class Prediction:
     def summary(self, prob: float, robust: Robust | None, progress: bool) -> pd.DataFrame:
         """Return each row's summary. Rows that can't be predicted stay in place, as missing."""
         check_probability("prob", prob)
-        (some, note), selection = self.within_budget(), self.selection
+        (some, note), selection = self.within_budget(len(self.selection.rows)), self.selection
         certain = summarise_draws(np.full((2, 1), QUANTITIES[self.what].unexposed), prob)
         found = some.blocks(partial(self._summary, prob=prob), "Predicting" * progress)
         pieces = ((selection.rows.position[block], summary) for block, summary in found)

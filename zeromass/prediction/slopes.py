@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zeromass.design.rows import Rows, blocks
+from zeromass.design.rows import Rows, blocks, number_distinct
 from zeromass.errors import ModelError
 from zeromass.inference.posterior import Draws
 from zeromass.prediction.counterfactual import ROWS_AT_A_TIME, Counterfactual
@@ -21,8 +21,9 @@ def slope_ends(
     draws, every = draws.thin(2), np.append(x, fitted)
     if np.ptp(x):
         _refuse_jumps(draws, setter, x)
-    chunks = (np.arange(len(x))[chunk] for chunk in blocks(len(x), 4, ROWS_AT_A_TIME))
-    return np.hstack([_settled(draws, setter, x, rows, every) for rows in chunks])
+    kind, typical = number_distinct([x, *setter.partners], len(x))
+    chunks = (typical[chunk] for chunk in blocks(len(typical), 4, ROWS_AT_A_TIME))
+    return np.hstack([_settled(draws, setter, x, rows, every) for rows in chunks])[:, kind]
 
 
 def _settled(

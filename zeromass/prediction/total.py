@@ -34,9 +34,7 @@ from zeromass.zeros import GroupProcess
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Values to spend on a table, and the fewest draws to which that may thin the posterior.
-_BUDGET, _FEWEST_DRAWS = 400_000_000, 1000
-# Drawing a field at a new place costs about so many of those.
+# Drawing a field at a new place costs about as much as so many rows.
 _NEW_POINT = 3
 _ADDING = [*(name for name, quantity in QUANTITIES.items() if quantity.adds), "occupied"]
 _OF_GROUPS = "occupied", "prob_occupied"
@@ -174,8 +172,7 @@ class Summation:
         check_probability("prob", prob)
         rows = self.prediction.selection.rows
         cost = len(rows) + _NEW_POINT * count_new(self.prediction.draws.spec, rows)
-        most = max(_FEWEST_DRAWS, _BUDGET // cost)
-        prediction, note = self.prediction.within_budget(most)
+        prediction, note = self.prediction.within_budget(cost)
         spec, what = prediction.draws.spec, prediction.what
         summaries = (
             summarise_draws(sums, prob, "prob_" not in what, prediction.is_outcome)
