@@ -28,6 +28,7 @@ from zeromass.checks import residuals
 from zeromass.comparison import loo, marginal, plan, units
 from zeromass.comparison.leverage import high_leverage
 from zeromass.comparison.psis import psis_loo, relative_efficiency
+from zeromass.comparison.quadrature import Quadrature
 from zeromass.comparison.units import Units
 
 QUIET = {"seed": 1, "progress": False}
@@ -326,3 +327,16 @@ def test_errors_are_clustered_alike_for_fits_their_results_and_repeats():
         table = zm.compare({"grouped": a, "plain": b}, progress=False)
         assert table["dse"].max() == pytest.approx(2 * sums.std())
         assert "clustered by g" in table.verdict
+
+
+@pytest.mark.parametrize("coupling", [0.0, 1e-8, 1e-6, 0.3])
+def test_effects_are_integrated_one_by_one_only_where_their_shares_add(coupling):
+    def integrand(z):
+        return 2 * z[0] - np.exp(z[0]) - np.logaddexp(0, 2 * z[1]) + coupling * z[0] * z[1]
+
+    rule, grid = Quadrature(2, np.zeros(1, int)), np.linspace(-9, 9, 601)
+    found = rule.log_integral(integrand, 3)
+    z = np.array(np.meshgrid(grid, grid))
+    expected = np.log(np.sum(np.exp(integrand(z) - (z**2).sum(axis=0) / 2)) * 0.03**2 / (2 * np.pi))
+    assert bool(rule._lines) == (coupling < 1e-7)
+    assert np.abs(found - expected).max() < 2e-3

@@ -71,7 +71,7 @@ def test_occupied_sites_are_counted_once_given_their_visits():
 @pytest.mark.parametrize("spare", [0, -1])
 def test_a_total_of_fewer_draws_differs_by_its_stated_error(rain_tweedie, rain, monkeypatch, spare):
     whole = rain_tweedie.total(by="location")
-    monkeypatch.setattr("zeromass.prediction.total._BUDGET", len(rain) * (4000 + 3500 * spare))
+    monkeypatch.setattr("zeromass.prediction.prediction._VALUES", len(rain) * (4000 + 3500 * spare))
     found = rain_tweedie.total(by="location")
     assert ("1,000 of the 4,000 draws" in found.note) == bool(spare) != found.equals(whole)
     assert np.all(np.abs(found["mean"] - whole["mean"]) < 3 * 0.032 * whole["sd"])
