@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from benchmarks.speed import features, fits, insurance, kernel, scale, space_time, width
+from benchmarks.speed import families, features, fits, insurance, kernel, scale, space_time, width
 
 parser = argparse.ArgumentParser(description=__doc__)
 parts = {
@@ -13,7 +13,7 @@ parts = {
         *(kernel.density, kernel.tails, fits.glmmtmb, fits.series, fits.bambi, fits.start_up),
         *(features.against_pymc, insurance.fremtpl2, fits.recording, scale.growth),
         *(width.width, width.search, features.widening, insurance.answers, features.every_feature),
-        *(space_time.cod, space_time.by_hand, space_time.latent_growth),
+        *(families.families, space_time.cod, space_time.by_hand, space_time.latent_growth),
     )
 }
 parser.add_argument("--only", nargs="+", choices=parts, default=parts)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import timeit
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -20,11 +20,18 @@ import zeromass as zm
 from benchmarks.speed.features import every_call, survey
 from benchmarks.speed.harness import HERE, RAIN, RANDHIE, SCRATCH, heading, row
 from benchmarks.speed.insurance import PLAIN, TARIFF, with_bands
+from models import health_spending
 
 type Case = tuple[str, Callable[[], Any]]
 
 # Seconds to spend on each side of a case, and the bounds on its number of turns.
 _BUDGET, _FEWEST, _MOST = 6, 2, 15
+_SMALL_FIT = """
+import zeromass as zm
+model = zm.Model("count ~ spp + mined + (1 | site)", zm.datasets.salamanders(),
+                 family="negative_binomial", zeros=zm.Inflated("~ mined"))
+model.fit(seed=2, progress=False)
+"""
 
 
 def _of_model(name: str, build: Callable[[], zm.Model], *methods: str) -> Iterator[Case]:
@@ -41,8 +48,7 @@ def _of_model(name: str, build: Callable[[], zm.Model], *methods: str) -> Iterat
 def _cases(folder: Path | None) -> Iterator[Case]:
     for rows in (500, 20_000):
         for name, call in every_call(survey(rows)).items():
-            if "numpyro" not in name or rows == 500:
-                yield f"`{name}`, {rows:,} rows", call
+            yield f"`{name}`, {rows:,} rows", call
     rain, health = zm.datasets.rainfall(), zm.datasets.health_spending()
     counts = partial(zm.Model, "count ~ spp + mined + (1 | site)", zm.datasets.salamanders())
     after = "predict", "check", "loo"
@@ -58,10 +64,6 @@ def _cases(folder: Path | None) -> Iterator[Case]:
     y = np.linspace(0, 20, 50_000)
     for method in ("logpdf", "cdf"):
         yield f"Arrays: `{method}`", partial(getattr(zm.stats.tweedie(2, 1.5, 1.5), method), y)
-    start = "import zeromass as zm; zm.Model('count ~ mined', zm.datasets.salamanders(), "
-    start += "family='poisson').fit(progress=False)"
-    command = [sys.executable, "-P", "-c", start]
-    yield "A new process to a small fit", partial(subprocess.run, command, check=True)
     if folder is not None:
         policies = with_bands(pd.read_csv(folder / "fremtpl2.csv.gz"))
         for name, terms, methods in (("plain", PLAIN, after[:2]), ("tariff", TARIFF, ())):
@@ -69,10 +71,59 @@ def _cases(folder: Path | None) -> Iterator[Case]:
             yield from _of_model(f"freMTPL2, {name}", build, *methods)
 
 
-def _serve(folder: Path | None) -> None:
+def _in_a_new_process(**environment: str) -> None:
+    command = [sys.executable, "-P", "-W", "ignore", "-c", _SMALL_FIT]
+    subprocess.run(command, check=True, env=os.environ | environment)
+
+
+def _answers(
+    name: str, build: Callable[[], zm.Model], *calls: tuple[str, ...]
+) -> Generator[Case, None, list[zm.Fit]]:
+    """Each side answers from its own default fit."""
+    fits = []
+    yield f"{name}: `fit`", lambda: fits.append(build().fit(seed=1, progress=False))
+    for method, *given in calls:
+        yield (
+            f"{name}: `{method}({', '.join(given)})`",
+            lambda m=method, g=given: repr(getattr(fits[0], m)(*g)),
+        )
+    return fits
+
+
+def _long_cases(folder: Path | None) -> Iterator[Case]:
+    """Those that are timed once. The same calls on a few rows first fill the caches."""
+    two_part = partial(zm.Model, family="gamma", zeros=zm.Hurdle())
+    rain, people = zm.datasets.rainfall(), health_spending.load(1500)
+    health_spending.build_two_part(health_spending.load(50)).fit(20, retry=False, progress=False)
+    _in_a_new_process()
+    yield "A new process to a small fit, caches warm", _in_a_new_process
+    empty = {"NUMBA_CACHE_DIR": f"{SCRATCH}/numba", "PYTENSOR_FLAGS": f"base_compiledir={SCRATCH}"}
+    yield "The same, caches empty", partial(_in_a_new_process, **empty)
+    yield from _answers(
+        "Correlated person effects", partial(health_spending.build_two_part, people)
+    )
+    models = [
+        partial(own, "precipitation ~ location + s(wind) + (1 | month)", rain)
+        for own in (zm.Model, two_part)
+    ]
+    brief = {str(k): own().fit(250, retry=False, progress=False) for k, own in enumerate(models)}
+    repr((zm.compare(brief), *(own.effect("wind") for own in brief.values())))
+    fits = {}
+    for name, build in zip(("Smooth Tweedie", "Smooth hurdle"), models, strict=True):
+        (fits[name],) = yield from _answers(name, build, ("effect", "wind"))
+    yield "`compare` of those two", lambda: zm.compare(fits)
+    if folder is not None:
+        policies = with_bands(pd.read_csv(folder / "fremtpl2.csv.gz"))
+        build = partial(zm.Model, f"ClaimAmount ~ {TARIFF}", exposure="Exposure")
+        build(policies[::8]).fit(25, 2, tune=10, retry=False, progress=False)
+        calls = ("predict",), ("effect", "Area"), ("effect", "BonusMalus"), ("loo",)
+        yield from _answers("The tariff", partial(build, policies), *calls)
+
+
+def _serve(folder: Path | None, long: bool) -> None:
     """Name each case, and time it whenever told to, until told to go on."""
     warnings.simplefilter("ignore")
-    for name, call in _cases(folder):
+    for name, call in (_long_cases if long else _cases)(folder):
         print(name, flush=True)
         while input() == "time":
             print(timeit.timeit(call, number=1), flush=True)
@@ -99,9 +150,10 @@ def compare(commit: str, arguments: list[str], only: str) -> Iterator[str]:
     name, _ = (side.stdout.readline().strip() for side in sides)
     while name:
         if any(word in name for word in only.split("|")):
-            first = min(float(ask(side, "time")) for side in sides)
-            turns = range(int(np.clip(_BUDGET // first, _FEWEST, _MOST)))
-            times = [[float(ask(side, "time")) for side in sides] for _ in turns]
+            times = [[float(ask(side, "time")) for side in sides]]
+            if "--long" not in arguments:
+                turns = range(int(np.clip(_BUDGET // min(times[0]), _FEWEST, _MOST)))
+                times = [[float(ask(side, "time")) for side in sides] for _ in turns]
             before, now = map(median, zip(*times, strict=True))
             yield row(name, f"{before:.3g} s", f"{now:.3g} s", f"{now / before:.2f}")
         name, _ = (ask(side, "go on") for side in sides)
@@ -112,11 +164,13 @@ if __name__ == "__main__":
     parser.add_argument("commit")
     parser.add_argument("--data", type=Path, help="a folder that holds fremtpl2.csv.gz")
     parser.add_argument("--only", default="", help="parts of the cases' names, between bars")
+    parser.add_argument("--long", action="store_true", help="time the longest calls, once each")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
-        _serve(options.data)
+        _serve(options.data, options.long)
     else:
         passed = ["--data", str(options.data)] if options.data else []
+        passed += ["--long"] * options.long
         for line in compare(options.commit, passed, options.only):
             print(line, flush=True)

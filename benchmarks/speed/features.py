@@ -100,10 +100,7 @@ def every_call(data: pd.DataFrame) -> dict[str, Callable[[], Any]]:
         "Model": build,
         "prior_check": model.prior_check,
         "fit": lambda: model.fit(seed=1, progress=False),
-        'fit(method="laplace")': lambda: model.fit(seed=1, progress=False, method="laplace"),
-        'fit(nuts_sampler="numpyro")': lambda: model.fit(
-            seed=1, progress=False, nuts_sampler="numpyro"
-        ),
+        'fit(method="nuts")': lambda: model.fit(seed=1, progress=False, method="nuts"),
         "summary": fit.summary,
         "predict": fit.predict,
         'predict(what="y")': lambda: fit.predict(what="y"),
@@ -132,6 +129,4 @@ def every_feature() -> Iterator[str]:
     small, large = (every_call(survey(rows)) for rows in sizes)
     yield heading("Call", *(f"{rows:,} rows" for rows in sizes))
     for name in small:
-        both = (small, large) if "numpyro" not in name else (small,)
-        cells = [f"{_timed(calls[name])['seconds']:.2f} s" for calls in both]
-        yield row(f"`{name}`", *cells, *["not run"] * (2 - len(cells)))
+        yield row(f"`{name}`", *(f"{_timed(own[name])['seconds']:.2f} s" for own in (small, large)))

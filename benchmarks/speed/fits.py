@@ -35,13 +35,27 @@ _SALAMANDERS = "count ~ spp + mined + (1 | site)"
 
 
 def glmmtmb_fit(
-    data: pd.DataFrame, formula: str, repeats: int, dispersion: str = "~ 1"
+    data: pd.DataFrame,
+    formula: str,
+    repeats: int,
+    dispersion: str = "~ 1",
+    zeros: str = "~ 0",
+    family: str = "tweedie",
 ) -> Result | None:
-    """Return the median of glmmTMB's Tweedie fits."""
-    path = csv(data)
-    return median(
-        lambda _: run(rscript("r"), "peers/glmmtmb.R", path, formula, dispersion), repeats
-    )
+    """Return the median of glmmTMB's fits."""
+    arguments = csv(data), formula, dispersion, zeros, family
+    return median(lambda _: run(rscript("r"), "peers/glmmtmb.R", *arguments), repeats)
+
+
+def _crossed(rows: int = 50_000) -> pd.DataFrame:
+    """Simulate inflated counts in 1,000 groups that cross 200 others."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(rows, 3)), columns=["a", "b", "c"])
+    g, h = rng.integers(1000, size=rows), rng.integers(200, size=rows)
+    effects = rng.normal(0, 0.5, 1000)[g] + rng.normal(0, 0.3, 200)[h]
+    mu = np.exp(1 + data @ [0.5, -0.3, 0.2] + effects)
+    kept = rng.random(rows) > expit(0.8 * data["a"] - 1)
+    return data.assign(g=g, h=h, y=rng.negative_binomial(2, 2 / (2 + mu)) * kept)
 
 
 def _hand_written_gradient(data: pd.DataFrame) -> Result:
@@ -62,12 +76,20 @@ def glmmtmb() -> Iterator[str]:
     """Time our whole posterior against glmmTMB's point estimate."""
     data, grouped = zm.datasets.health_spending(), RANDHIE + " + (1 | zper)"
     yield VERSUS
-    peer = glmmtmb_fit(data, RANDHIE, 3)
+    peer = glmmtmb_fit(data, RANDHIE, 1)
     yield versus(
-        "Tweedie fit of `health_spending`", our_fit(data, formula=RANDHIE), "glmmTMB", peer
+        "Tweedie fit of `health_spending`", our_fit(data, 1, formula=RANDHIE), "glmmTMB", peer
     )
-    ours = our_fit(data, formula=grouped)
-    yield versus(r"The same with `(1 \| zper)`", ours, "glmmTMB", glmmtmb_fit(data, grouped, 3))
+    ours = our_fit(data, 1, formula=grouped)
+    yield versus(r"The same with `(1 \| zper)`", ours, "glmmTMB", glmmtmb_fit(data, grouped, 1))
+    counts, crossed = _crossed(), "y ~ a + b + c + (1 | g) + (1 | h)"
+    job = {"formula": crossed, "family": "negative_binomial", "zeros": ["Inflated", "~ a"]}
+    yield versus(
+        "Inflated negative binomial, 50,000 rows in two crossed groupings",
+        our_fit(counts, 1, **job),
+        "glmmTMB",
+        glmmtmb_fit(counts, crossed, 1, "~ 1", "~ a", "nbinom2"),
+    )
     yield versus(
         "Value and gradient of the first, written by hand in PyMC",
         _hand_written_gradient(data),

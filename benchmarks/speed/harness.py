@@ -83,8 +83,8 @@ def median(attempt: Callable[[int], Result | None], repeats: int) -> Result | No
 
 def our_fit(data: pd.DataFrame, repeats: int = 3, **job: Any) -> Result:
     """Return the median of some fits, each in a new process, after one that fills the caches."""
-    path, brief = csv(data), {"draws": 25, "tune": 25, "retry": False}
-    run(sys.executable, "timed_fit.py", path, job | {"fit": brief, "then": []})
+    path, brief = csv(data), {"draws": 50, "retry": False}
+    run(sys.executable, "timed_fit.py", path, job | {"fit": brief, "again": False})
 
     def attempt(seed: int) -> Result | None:
         options = job.get("fit", {}) | {"seed": seed}

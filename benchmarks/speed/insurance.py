@@ -11,14 +11,13 @@ import pandas as pd
 
 import zeromass as zm
 from benchmarks.speed.fits import glmmtmb_fit
-from benchmarks.speed.harness import SCRATCH, VERSUS, heading, our_fit, row, seconds, versus
+from benchmarks.speed.harness import SCRATCH, VERSUS, heading, our_fit, row, versus
 
 PLAIN = "VehPower + VehAge + DrivAge + BonusMalus + VehGas + log(Density)"
 TARIFF = (
     "Area + VehBrand + Region + driver + vehicle + power + VehGas + log(BonusMalus) + log(Density)"
 )
 _SKIPPED = "Skipped: name the folder of fremtpl2.csv.gz with --data."
-_METHODS = ["check", "predict", "loo"]
 
 
 def with_bands(data: pd.DataFrame) -> pd.DataFrame:
@@ -35,7 +34,7 @@ def with_bands(data: pd.DataFrame) -> pd.DataFrame:
 
 
 def fremtpl2(folder: Path | None) -> Iterator[str]:
-    """Time the fits against glmmTMB's, and then what follows a fit."""
+    """Time the plain model's fit against glmmTMB's."""
     if folder is None:
         yield _SKIPPED
         return
@@ -43,30 +42,9 @@ def fremtpl2(folder: Path | None) -> Iterator[str]:
     peer = glmmtmb_fit(
         data, f"I(ClaimAmount / Exposure) ~ {PLAIN}", 1, "~ 1 + offset(-log(Exposure))"
     )
-    fits = {}
-    for name, terms in (("plain", PLAIN), ("tariff", TARIFF)):
-        job = {"formula": f"ClaimAmount ~ {terms}", "exposure": "Exposure"}
-        fits[name] = (
-            our_fit(data, 1, **job, then=_METHODS),
-            our_fit(data, 1, **job, fit={"method": "laplace"}),
-        )
     yield VERSUS
-    yield versus("The plain model, NUTS", fits["plain"][0], "glmmTMB", peer)
-    yield versus('The plain model, `method="laplace"`', fits["plain"][1], "glmmTMB", peer)
-    yield "\n" + heading("Model", "NUTS", '`method="laplace"`', *(f"`{name}`" for name in _METHODS))
-    for name, (nuts, laplace) in fits.items():
-        trust = "fell back to NUTS" if laplace["k"] is None else f"k {laplace['k']:.2f}"
-        after = [
-            seconds(nuts[method])
-            + (f", {refits} refits" if (refits := nuts[method]["refits"]) else "")
-            for method in _METHODS
-        ]
-        yield row(
-            f"{name.title()}, {nuts['columns']} columns",
-            seconds(nuts),
-            f"{seconds(laplace)}, {trust}",
-            *after,
-        )
+    ours = our_fit(data, 1, formula=f"ClaimAmount ~ {PLAIN}", exposure="Exposure")
+    yield versus("Tweedie fit of freMTPL2's plain model", ours, "glmmTMB", peer)
 
 
 def answers(folder: Path | None) -> Iterator[str]:
@@ -77,7 +55,7 @@ def answers(folder: Path | None) -> Iterator[str]:
     data = with_bands(pd.read_csv(folder / "fremtpl2.csv.gz"))
     fitted, later = data[data.index % 5 > 0], data[data.index % 5 == 0]
     model = zm.Model(f"ClaimAmount ~ {TARIFF}", fitted, exposure="Exposure")
-    fit = model.fit(seed=1, method="laplace", progress=False)
+    fit = model.fit(seed=1, progress=False)
     few = later.head(1000)
     calls = {
         'total(by="Region")': partial(fit.total, data, by="Region"),

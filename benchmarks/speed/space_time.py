@@ -25,7 +25,7 @@ _GROWTH = {
     "car(t)": (100, 1000, 10_000),
     "MarkovState": (9000, 90_000),
 }
-_MANY_PLACES = 50_000
+_MANY_PLACES, _PYMC_DRAWS = 50_000, 400
 
 
 def cod(data: Path | None) -> Iterator[str]:
@@ -71,7 +71,7 @@ def by_hand(data: Path | None) -> Iterator[str]:
         ours = our_fit(pd.read_csv(data / name), 1, fit=_QUIET, **job)
         ours["ess"] = ours["reported_ess"]
         for model, words in models.items():
-            for draws in (5, 1000):
+            for draws in (5, _PYMC_DRAWS):
                 theirs = run(sys.executable, "peers/pymc_latent.py", data / name, model, draws)
             yield versus(f"{name.partition('_')[0]}, against {words}", ours, "PyMC", theirs)
 
@@ -106,7 +106,7 @@ def latent_growth() -> Iterator[str]:
             times = f"{1e3 * found['gradient']:.3g} ms", f"{1e9 * found['gradient'] / size:.0f} ns"
             yield row(f"`{term}`", f"{size:,}", *times, f"{1e3 * found['memory']:.0f} MB")
     began = time.perf_counter()
-    fit = _model("gp(e, n)", _MANY_PLACES).fit(seed=1, **_QUIET)
+    fit = _model("gp(e, n)", _MANY_PLACES).fit(500, 2, seed=1, retry=False, **_QUIET)
     seconds, memory = time.perf_counter() - began, peak_memory()
     yield f"\n{_MANY_PLACES:,} places take {seconds:.0f} s and {memory:.1f} GB. {fit.diagnostics}"
 

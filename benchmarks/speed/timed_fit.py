@@ -1,4 +1,4 @@
-"""Time one whole call of ours, and then some of the fit's methods, on a CSV file and a JSON job."""
+"""Time one whole call of ours, and then any index, on a CSV file and a JSON job."""
 
 import json
 import sys
@@ -16,11 +16,13 @@ def _since(began: float) -> dict[str, float]:
 
 if __name__ == "__main__":
     data, job = pd.read_csv(sys.argv[1]), json.loads(sys.argv[2])
-    options, methods = job.pop("fit"), job.pop("then", [])
+    options = job.pop("fit")
     if "zeros" in job:
         kind, formula, *more = job["zeros"]
         job["zeros"] = getattr(zm, kind)(formula, **dict(*more))
-    index = job.pop("index", None)
+    if power := job.pop("power", None):
+        job["family"] = zm.families.Tweedie(p=power)
+    index, again = job.pop("index", None), job.pop("again", False)
     grid = index and pd.read_csv(index.pop("grid"))
     began = time.perf_counter()
     fit = zm.Model(data=data, **job).fit(**options)
@@ -29,12 +31,12 @@ if __name__ == "__main__":
     result["columns"] = fit.idata["posterior"].sizes["mean_term"]
     summary = fit.summary()
     result["reported_ess"] = float(summary[["ess_bulk", "ess_tail"]].min(axis=None))
+    if again:
+        began = time.perf_counter()
+        zm.Model(data=data, **job).fit(**options)
+        result["again"] = time.perf_counter() - began
     if index:
         began = time.perf_counter()
         fit.total(grid, progress=False, **index)
         result["index"] = _since(began)
-    for method in methods:
-        began = time.perf_counter()
-        made = getattr(fit, method)()
-        result[method] = _since(began) | {"refits": len(getattr(made, "refitted", ()))}
     print(json.dumps(result))

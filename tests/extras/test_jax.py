@@ -109,6 +109,15 @@ def test_group_effects_and_priors_of_ones_own_under_numpyro(frame):
     )
 
 
+def test_a_series_has_the_same_gradient_in_jax(frame):
+    data = frame[:30].assign(y=np.ceil(frame["y"]), day=np.arange(30) * 3 // 2)
+    model = zm.Model("y ~ ar1(day)", data, family="poisson").to_pymc()
+    rng = np.random.default_rng(0)
+    point = {k: v + rng.normal(0, 0.3, v.shape) for k, v in model.initial_point().items()}
+    found, expected = (model.compile_dlogp(mode=mode)(point) for mode in ("JAX", "FAST_COMPILE"))
+    np.testing.assert_allclose(found, expected, 1e-9)
+
+
 def test_a_hand_written_model_samples_under_numpyro(frame):
     with pm.Model():
         mu, phi = pm.LogNormal("mu"), pm.LogNormal("phi")

@@ -73,7 +73,7 @@ def test_a_total_of_fewer_draws_differs_by_its_stated_error(rain_tweedie, rain, 
     whole = rain_tweedie.total(by="location")
     monkeypatch.setattr("zeromass.prediction.prediction._VALUES", len(rain) * (4000 + 3500 * spare))
     found = rain_tweedie.total(by="location")
-    assert ("1,000 of the 4,000 draws" in found.note) == bool(spare) != found.equals(whole)
+    assert ("640 of the 4,000 draws" in found.note) == bool(spare) != found.equals(whole)
     assert np.all(np.abs(found["mean"] - whole["mean"]) < 3 * 0.032 * whole["sd"])
     assert np.all(np.abs(found["sd"] / whole["sd"] - 1) < 0.08)
 
