@@ -46,31 +46,34 @@ plugins:
 
 nav:
   - Home: index.md
-  - Models:
+  - Worked analyses: collection.md
+  - Coming from other packages: coming_from.md
+  - Build a model:
       - Choosing a model: models.md
-      - Formulas and data: formulas.md
       - Space and time: space_time.md
+      - Exposure, limits and weights: exposure.md
       - Priors: priors.md
-      - Exposure and recording: exposure.md
       - Fitting: fitting.md
-      - Intervals that hold: robust.md
       - Large data: scaling.md
-  - Using a fit:
+  - Use a fit:
       - Checks: checks.md
       - Comparing models: comparison.md
       - Prediction: prediction.md
+      - Intervals that hold: robust.md
       - Saving a fit: saving.md
-  - Guides:
-      - Getting started: repository/notebooks/getting_started.ipynb.md
-      - Worked examples: collection.md
-      - Coming from brms, glmmTMB and Bambi: coming_from.md
+  - Reference:
+      - Families: families.md
+      - Formulas and data: formulas.md
       - The Tweedie distribution: tweedie.md
-  - Methods:
+  - How it works:
+      - Methods: methods.md
       - Numerics: numerics.md
       - Shortcuts: shortcuts.md
+      - Architecture and contributing: architecture.md
+  - Evidence:
       - Performance: performance.md
       - Validation: validation.md
-      - Architecture and contributing: architecture.md
+      - Agreement with other software: agreement.md
   - API reference:
       - Models and fits: api/models.md
       - Checks and comparison: api/checks.md
