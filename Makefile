@@ -7,7 +7,7 @@ PYTHON ?= python$(VERSION)
 .PHONY: demo test test-slow lowest lint docs calibration peers clean
 
 demo: .venv/installed
-	$(BIN)/python -m models.rainfall
+	$(BIN)/python -m models.weather
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile -m "not (collection or extras or slow)"

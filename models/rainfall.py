@@ -3,14 +3,12 @@
 A Tweedie ties the chance of a dry day to the mean. A hurdle Gamma gives it its own regression.
 """
 
-import argparse
-from pathlib import Path
-
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 
 import zeromass as zm
+from models.common import fit_each, show
 from priors import rainfall as priors
 
 FORMULA = "precipitation ~ location * (sin1 + cos1)"
@@ -53,20 +51,15 @@ def plot_seasons(fits: dict[str, zm.Fit], data: pd.DataFrame) -> Figure:
     return figure
 
 
-def main(output: Path) -> None:
-    """Fit both models, print their summaries, checks and comparison, and save a figure."""
+def main() -> dict[str, zm.Fit]:
+    """Fit, check and compare both models."""
     data = zm.datasets.rainfall()
-    models = {"Tweedie": build(data), "Hurdle Gamma": build_two_part(data)}
-    fits = {name: model.fit(seed=1) for name, model in models.items()}
+    fits = fit_each({"Tweedie": build(data), "Hurdle Gamma": build_two_part(data)})
     for name, fit in fits.items():
-        print(f"\n===== {name} =====\n\n{fit}\n\n{fit.check(by='location')}")
-    print(f"\n===== Leave-one-out comparison =====\n\n{zm.compare(fits)}")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    plot_seasons(fits, data).savefig(output, dpi=110)
-    print(f"\nSaved {output}")
+        show(name, fit, fit.check(by="location"))
+    show("Leave-one-out comparison", zm.compare(fits))
+    return fits
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("output/rainfall.png"))
-    main(parser.parse_args().output)
+    main()

@@ -53,6 +53,43 @@ def intercept() -> dict[str, Prior]:
     return counts() | {"mean_site_spp_sd": HalfNormal(1)}
 
 
+def trawl() -> dict[str, Prior]:
+    """Return priors for the fields of a hurdle model of catches. The rest depend on the units."""
+    return {
+        # At an sd of 1, good and poor grounds (one sd either way) differ sevenfold.
+        "mean_gp(X, Y)_sd": HalfNormal(1),
+        "mean_gp(X, Y, by=year)_sd": HalfNormal(1),
+        # At 2, the fish is found in 12% of hauls on poor ground, and in 88% on good.
+        "zero_gp(X, Y)_sd": HalfNormal(2),
+        "zero_gp(X, Y, by=year)_sd": HalfNormal(2),
+    }
+
+
+def lasting_occupancy() -> dict[str, Prior]:
+    """Return priors for a bird's detections at sites that stay occupied or empty."""
+    return {
+        # A point count often misses a bird that is there, but not nearly always.
+        "mean_coef[Intercept]": coefficient_between(0.15, 0.85, link="logit"),
+        # One sd of the date may halve or double the odds.
+        "mean_coef": coefficient_between(1 / 2, 2, link="log"),
+        # A survey of a whole forest has species at a few of its sites, and others at most.
+        "state_coef[Intercept]": coefficient_between(0.1, 0.9, link="logit"),
+        # One sd of elevation can take a species from most sites to few.
+        "state_coef": Normal(0, 1.5),
+    }
+
+
+def dynamic_occupancy() -> dict[str, Prior]:
+    """Return the same for sites that are colonised and lost from year to year."""
+    return lasting_occupancy() | {
+        # Territories last, so most sites are next year as they are this year.
+        "stay_coef[Intercept]": coefficient_between(0.5, 0.98, link="logit"),
+        "enter_coef[Intercept]": coefficient_between(0.02, 0.5, link="logit"),
+        "stay_coef": Normal(0, 1.5),
+        "enter_coef": Normal(0, 1.5),
+    }
+
+
 def occupancy() -> dict[str, Prior]:
     """Return priors for detections at sites that may be unoccupied."""
     return _absence("state") | {

@@ -56,6 +56,20 @@ def hurdle_gamma() -> dict[str, Prior]:
     }
 
 
+def generator() -> dict[str, Prior]:
+    """Return priors for Gamma amounts on the wet days of a Markov chain."""
+    amounts = {name: prior for name, prior in hurdle_gamma().items() if "zero" not in name}
+    return amounts | {
+        "state_coef": coefficient_between(*_DRY_DAYS, link="logit"),
+        # Dry spells last from two days to ten on average, and wet ones from one and a half to five.
+        "stay_coef[Intercept]": coefficient_between(0.5, 0.9, link="logit"),
+        "enter_coef[Intercept]": coefficient_between(0.2, 0.67, link="logit"),
+        # Each may follow the seasons as far as the share of dry days does.
+        "stay_coef": Normal(0, 1),
+        "enter_coef": Normal(0, 1),
+    }
+
+
 def spells() -> dict[str, Prior]:
     """Return priors for a Tweedie whose showers fall in a latent, unsettled share of each week."""
     return {

@@ -123,7 +123,7 @@ class Target:
     @cached_property
     def pairs(self) -> np.ndarray:
         """For each two correlated components: the first, their coordinate, and their powers."""
-        if (latent := self._graph.latent) is None or self.sequences:  # A pilot can't invert them.
+        if (latent := self._graph.latent) is None:
             return np.empty((0, 4))
         rows = []
         for own, (variable, index) in latent.free_correlations.items():

@@ -27,7 +27,7 @@ def _restated(target: Target, positions: np.ndarray, states: list[State]) -> np.
 def recentre(target: Target, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Suit the target to some draws. Return those in it, and their centre."""
     centre = positions.mean(axis=0)
-    if not target.is_centred:
+    if not (target.is_centred and target.sequences):
         return positions, centre
     states = [target.state(position) for position in positions]
     terms = list(zip(target.sequences, target.state(centre).along_axes, strict=True))

@@ -24,6 +24,12 @@ _THREADED_ROWS = 20_000
 _MOST_DENSE = 200
 # A softplus's argument so low that an sd's coordinate is its log, on which it has a mode.
 _PLAIN_LOG = -30.0
+# Laplace's approximation may fall this far in a sound climb, and so much more for each normal.
+_MOST_FALL, _FALL_FOR_NORMAL = 20.0, 0.1
+
+
+class RunawayError(Exception):
+    """The climb heads for a spike, where effects pass through their rows and no mass lies."""
 
 
 def _curvature_along(
@@ -168,9 +174,13 @@ def fit_coordinates(
     dense = int(max([n_global, *(last for last in components[:, 1] if last <= _MOST_DENSE)]))
     coordinates = at_start(target, target.start if start is None else start, dense)
     coordinates = _whiten(_condition_normals(coordinates, target), threads)
+    best = -np.inf
     for _ in range(_ROUNDS):
         coordinates, gain = _climb(coordinates)
         coordinates = _whiten(_condition_normals(coordinates, target), threads)
+        best = max(best, height := coordinates(np.zeros(size))[0])
+        if height < best - _MOST_FALL - _FALL_FOR_NORMAL * (size - n_global):
+            raise RunawayError
         if gain < 0.05:
             break
     return soften_sds(coordinates)

@@ -1,5 +1,6 @@
 """Search for the posterior's modes, and test whether draws cover those that matter."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,7 @@ from scipy.special import expit, ndtr
 
 from zeromass.compiler.target import Target
 from zeromass.inference.coordinates import Coordinates
-from zeromass.inference.curvature import explore, fit_coordinates
+from zeromass.inference.curvature import RunawayError, explore, fit_coordinates
 from zeromass.inference.pilot import tune_coordinates
 from zeromass.inference.starts import other_starts
 
@@ -65,15 +66,17 @@ class Mode:
 
 def first_coordinates(target: Target, threads: int | None) -> Coordinates:
     """Return those that the default start leads to."""
-    return (tune_coordinates if target.sequences else fit_coordinates)(target, threads)
+    if not target.sequences:
+        with suppress(RunawayError):
+            return fit_coordinates(target, threads)
+    return tune_coordinates(target, threads)
 
 
 def find_modes(target: Target, threads: int | None = None) -> list[Mode]:
     """Return the mode of most mass, and then any others of comparable mass."""
     modes = [Mode(first_coordinates(target, threads))]
-    if target.sequences:  # Their modes say nothing of where the mass is.
+    if (first := modes[0].coordinates).stretches is not None:  # A pilot found them, and no mode.
         return modes
-    first = modes[0].coordinates
 
     def is_known(position: np.ndarray) -> bool:
         return any(mode.holds(position) for mode in modes)
@@ -81,9 +84,9 @@ def find_modes(target: Target, threads: int | None = None) -> list[Mode]:
     for start in other_starts(target, first.centre):
         found = explore(first, target, start, is_known)
         if found and Mode(found).height > max(mode.height for mode in modes) - _HOPELESS:
-            mode = Mode(fit_coordinates(target, threads, found.centre))
-            if not is_known(mode.centre):
-                modes.append(mode)
+            with suppress(RunawayError):
+                mode = Mode(fit_coordinates(target, threads, found.centre))
+                modes += [] if is_known(mode.centre) else [mode]
     best, *others = sorted(modes, key=lambda mode: -mode.log_mass) if modes[1:] else modes
     return [best, *(m for m in others if m.share_beside(best) > _COMPARABLE)]
 

@@ -1,7 +1,7 @@
 """Find the sampler's coordinates from short runs, in models whose mode is of no use.
 
-A field or series can pass through every row, so at its joint mode no dispersion is left. Here each
-curvature is instead averaged over draws. Poor coordinates only cost time.
+A field, a series or the effects of small groups can pass through their rows, so at the joint mode no
+dispersion is left. Here each curvature is instead averaged over draws. Poor coordinates only cost time.
 """
 
 from dataclasses import replace
@@ -89,7 +89,8 @@ def _suited_to(
     positions, centre = recentre(target, positions)
     n_global = len(last.axes)
     coordinates = replace(at_start(target, centre, n_global), axes=last.axes)
-    coordinates = with_information(coordinates, target)
+    # Unlike the other maps, that of pairs has no inverse written.
+    coordinates = replace(with_information(coordinates, target), pairs=np.empty((0, 4)))
     coordinates = _decoupled(coordinates, positions[:_FEW], threads)[0]
     if final:
         coordinates = _stretched(*_decoupled(coordinates, positions, threads))
