@@ -45,13 +45,17 @@ def load(path: Path | None) -> pd.DataFrame:
 def build_lasting(data: pd.DataFrame) -> zm.Model:
     """Return the model in which a site is occupied in all years or in none."""
     zeros = zm.GroupState(HABITAT, group="site")
-    return zm.Model(DETECTION, data, family="bernoulli", zeros=zeros, priors=priors.lasting_occupancy())
+    return zm.Model(
+        DETECTION, data, family="bernoulli", zeros=zeros, priors=priors.lasting_occupancy()
+    )
 
 
 def build(data: pd.DataFrame) -> zm.Model:
     """Return the dynamic occupancy model."""
     zeros = zm.MarkovState(HABITAT, group="site", time="year", stay=HABITAT, enter=HABITAT)
-    return zm.Model(DETECTION, data, family="bernoulli", zeros=zeros, priors=priors.dynamic_occupancy())
+    return zm.Model(
+        DETECTION, data, family="bernoulli", zeros=zeros, priors=priors.dynamic_occupancy()
+    )
 
 
 def occupied(fit: zm.Fit) -> pd.DataFrame:

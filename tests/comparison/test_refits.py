@@ -43,7 +43,7 @@ def runs(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize(("threshold", "method"), [(120, "laplace"), (121, "nuts")])
+@pytest.mark.parametrize(("threshold", "method"), [(120, "laplace"), (121, "auto")])
 @pytest.mark.parametrize("repeats", [None, "n"])
 def test_kfold_is_exact_by_either_method(monkeypatch, runs, threshold, method, repeats):
     monkeypatch.setattr(refits, "_LAPLACE_FROM", threshold)

@@ -55,7 +55,7 @@ def generalized_gamma(mu, sigma, tail):
     return law(scale=mu / law().mean())
 
 
-def independent_log_likelihood(family, row, y, mean, dispersion, zero, p, tail):
+def independent_log_likelihood(family, row, y, mean, dispersion, zero, p, tail=None):
     """The likelihood of rows without a state, written with SciPy's distributions."""
     mu, spread, shares = np.exp(mean), np.exp(dispersion), special.expit([mean, -mean])
     pi = {"none": 0, "poisson": np.exp(-np.exp(-zero))}.get(row, special.expit(zero))

@@ -52,7 +52,8 @@ class Refitter:
     def of(cls, facts: Mapping[str, Any], executor: Executor | None, progress: bool) -> Refitter:
         """Return one that samples as the run with these attributes did."""
         settings = SamplerSettings.from_json(facts["settings"]) if "settings" in facts else DEFAULTS
-        return cls(executor, facts.get("method", "nuts"), progress, settings)
+        method = "auto" if facts.get("automatic") else facts.get("method", "nuts")
+        return cls(executor, method, progress, settings)
 
     def _map(
         self, task: Any, spec: Specification, units: Units, folds: list[Any], seed: int, *more: Any

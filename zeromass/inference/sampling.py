@@ -47,8 +47,12 @@ def sample(
         modes = find_modes(target, settings.options.get("cores"))
         _check_estimates(spec, target.report(modes[0].coordinates.centre[None, None])[0])
         sampler = _Sampler(spec, target, modes, settings)
-        (posterior, statistics), diagnostics = getattr(sampler, settings.method)()
-    statistics.attrs["settings"] = settings.to_json()
+        methods = {"auto": sampler.auto, "laplace": sampler.laplace}
+        (posterior, statistics), diagnostics = methods.get(settings.method, sampler.nuts)()
+    statistics.attrs |= {
+        "settings": settings.to_json(),
+        "automatic": int(settings.method == "auto"),
+    }
     posterior.attrs["sampling_time"] = seconds = time.perf_counter() - began
     settings.say(f"Finished in {seconds:.1f} s." if posterior.attrs["complete"] else "Interrupted.")
     return {"posterior": posterior, "sample_stats": statistics}, diagnostics
