@@ -1,8 +1,10 @@
-"""The pure premium of motor policies, from their exposure, claim counts and claim amounts.
+"""The price of motor policies and of a layer, and a reserve from a triangle of payments.
 
 The portfolio is simulated, unless you give a CSV file of your own with a row for each policy:
 
     python -m models.insurance --data policies.csv --formula "paid ~ region" --exposure years
+
+The R packages CASdatasets and insuranceData have real ones, such as freMTPL2 and dataCar.
 """
 
 import argparse
@@ -20,7 +22,7 @@ FACTORS = ["age", "area", "car"]
 
 # The simulation's truth. Each level has a share of policies, and multiplies the reference class's
 # claims a year and their mean size.
-FREQUENCY, SEVERITY, SHAPE = 0.08, 2000.0, 0.7
+FREQUENCY, SEVERITY = 0.08, 2000.0
 LEVELS = {
     "age": {"middle": (0.55, 1.0, 1.0), "older": (0.25, 0.8, 1.0), "young": (0.2, 2.0, 1.2)},
     "area": {"country": (0.4, 1.0, 1.0), "town": (0.6, 1.6, 0.7)},
@@ -39,6 +41,13 @@ def truth(policies: pd.DataFrame) -> pd.DataFrame:
     return table.assign(premium=table["frequency"] * table["severity"])
 
 
+def _totals(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add up so many claims of mean 1, each a lognormal times a Pareto. No family here is that."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    sizes = rng.lognormal(-0.32, 0.8, len(owner)) * (1 + rng.pareto(2.5, len(owner))) * 0.6
+    return np.bincount(owner, sizes, len(counts))
+
+
 def simulate(policies: int = 50_000, seed: int = 0) -> pd.DataFrame:
     """Return a simulated portfolio: rating factors, ``years``, ``claims`` and their ``amount``."""
     rng = np.random.default_rng(seed)
@@ -52,74 +61,55 @@ def simulate(policies: int = 50_000, seed: int = 0) -> pd.DataFrame:
     data["years"] = np.where(rng.random(policies) < 0.5, 1, rng.uniform(0.02, 1, policies))
     true = truth(data)
     data["claims"] = rng.poisson(true["frequency"] * data["years"])
-    data["amount"] = rng.gamma(data["claims"] * SHAPE, true["severity"] / SHAPE)
+    data["amount"] = true["severity"] * _totals(data["claims"].to_numpy(), rng)
     return data
 
 
-def build(
-    data: pd.DataFrame,
-    formula: str = FORMULA,
-    exposure: str = "years",
-    claims: str | None = "claims",
-    chosen: dict[str, zm.priors.Prior] | None = None,
-) -> zm.Model:
-    """Return the Tweedie in which each rating factor moves frequency and size separately.
+def simulate_payments(years: int = 12, seed: int = 0) -> pd.DataFrame:
+    """Return what is ``paid`` for each ``origin`` year and ``lag``, and if it is ``known`` yet."""
+    rng, (origin, lag) = np.random.default_rng(seed), np.indices((years, years)).reshape(2, -1)
+    counts = rng.poisson(60 * 1.03**origin * np.exp(-0.55 * lag) * (1 + lag) ** 0.3)
+    columns = {"origin": 2013 + origin, "lag": 1 + lag, "known": origin + lag < years}
+    return pd.DataFrame(columns | {"paid": SEVERITY * _totals(counts, rng)})
 
-    Parameters
-    ----------
-    data : DataFrame
-        A row for each policy.
-    formula : str
-        The total amount and the rating factors, which the dispersion takes too.
-    exposure, claims : str
-        The columns of time at risk and of claim counts. With ``claims=None`` they are summed out.
-    chosen : dict, optional
-        Priors in place of those for the simulated portfolio's currency.
-    """
+
+def load(path: Path | None, exposure: str = "years") -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return four fifths of the policies to fit, and the rest to test on."""
+    data = pd.read_csv(path) if path else simulate(size(50_000, 10_000))
+    data = data[data[exposure] > 0]
+    return data.drop((later := data.sample(frac=0.2, random_state=0)).index), later
+
+
+def build_tweedie(data: pd.DataFrame, formula: str = FORMULA, exposure: str = "years") -> zm.Model:
+    """Return the usual Tweedie GLM."""
+    return zm.Model(formula, data, exposure=exposure, priors=priors.tweedie())
+
+
+def build(data: pd.DataFrame, formula: str = FORMULA, exposure: str = "years") -> zm.Model:
+    """Return the model of Poisson claims with a heavy tail. ``mean_coef`` is the log premium."""
+    given = {"family": "generalized_gamma", "zeros": zm.Hurdle(link="poisson")}
+    return zm.Model(formula, data, exposure=exposure, priors=priors.heavy_tail(), **given)
+
+
+def build_triangle(known: pd.DataFrame) -> zm.Model:
+    """Return the Tweedie with an effect for each origin year, and Hoerl's curve in the lag."""
     return zm.Model(
-        formula,
-        data,
-        family=zm.families.Tweedie(events=claims),
-        dispersion="~" + formula.partition("~")[2],
-        exposure=exposure,
-        priors=priors.varying_dispersion() if chosen is None else chosen,
+        "paid ~ origin + (1 | origin) + lag + log(lag)", known, priors=priors.triangle()
     )
 
 
-def build_one_phi(data: pd.DataFrame) -> zm.Model:
-    """Return the usual Tweedie GLM, with one dispersion and no counts."""
-    return zm.Model(FORMULA, data, exposure="years", priors=priors.tweedie())
+def layer(fit: zm.Fit, policy: pd.DataFrame, low: float, high: float) -> pd.Series:
+    """Return the expected cost between two limits on a policy's total, with its 89% interval."""
+    below, above = (fit.predict_draws(policy, "limited_mean", at=at) for at in (low, high))
+    cost = (above - below).to_numpy()
+    return pd.Series([cost.mean(), *np.quantile(cost, [0.055, 0.945])], ["mean", "lower", "upper"])
 
 
-def build_offset(data: pd.DataFrame) -> zm.Model:
-    """Return the GLM with exposure as an offset, which gives short policies smaller claims."""
-    return zm.Model(f"{FORMULA} + offset(log(years))", data, priors=priors.tweedie())
-
-
-def tariff(fit: zm.Fit, factors: list[str] = FACTORS, exposure: str = "years") -> pd.DataFrame:
-    """Return the pure premium of one unit of exposure, for each class in the portfolio."""
-    classes = fit.model.data[factors].drop_duplicates().sort_values(factors)
-    premium = fit.predict(classes.assign(**{exposure: 1.0}))
-    return classes.join(premium).reset_index(drop=True)
-
-
-def main(policies: int = 50_000) -> pd.DataFrame:
-    """Price the simulated portfolio, and set the tariff beside the truth."""
-    fit = fit_each({"counts": build(simulate(policies))})["counts"]
-    show(f"A simulated portfolio of {policies:,} policies", fit, fit.check(by="exposure"))
-    table = tariff(fit)
-    table["true"] = truth(table)["premium"]
-    show("Pure premium for a year", table)
-    return table
-
-
-def main_on_file(path: Path, formula: str, exposure: str, claims: str | None) -> zm.Fit:
-    """Fit and check a portfolio of your own, with priors that don't depend on its currency."""
-    model = build(pd.read_csv(path), formula, exposure, claims, priors.any_currency())
-    fit = fit_each({"own": model})["own"]
-    show(path.name, fit, fit.check(by="exposure"))
-    premiums = fit.predict(model.data.assign(**{exposure: 1.0}))["mean"]
-    show("Pure premium for one unit of exposure, over the policies", premiums.describe().to_frame())
+def main(path: Path | None = None, formula: str = FORMULA, exposure: str = "years") -> zm.Fit:
+    """Fit and check the model, and score it on the policies that it has not seen."""
+    policies, later = load(path, exposure)
+    fit = fit_each({"heavy tail": build(policies, formula, exposure)})["heavy tail"]
+    show(f"{len(policies):,} policies", fit, fit.check(), fit.evaluate(later))
     return fit
 
 
@@ -127,16 +117,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--policies", type=int, default=size(50_000, 10_000), help="to simulate")
     parser.add_argument("--data", type=Path, help="a CSV file of your own")
     parser.add_argument("--formula", default=FORMULA, help="its amount and rating factors")
     parser.add_argument("--exposure", default="years", help="its column of time at risk")
-    parser.add_argument("--claims", help="its column of claim counts, if it has one")
     given = parser.parse_args()
-    if given.data is None:
-        main(given.policies)
-    else:
-        try:
-            main_on_file(given.data, given.formula, given.exposure, given.claims)
-        except (OSError, zm.ZeromassError) as error:
-            parser.exit(1, f"{error}\n")
+    try:
+        main(given.data, given.formula, given.exposure)
+    except (OSError, zm.ZeromassError) as error:
+        parser.exit(1, f"{error}\n")

@@ -92,7 +92,7 @@ def main(output: Path) -> None:
     data, years = load(), {}
     for name, model in {"Independent days": build_independent, "Wet and dry spells": build}.items():
         fit = model(data).fit(seed=1)
-        show(name, fit.diagnostics, fit.check().verdict)
+        show(name, fit.check().verdict)
         years[name] = generate(fit)
     output.parent.mkdir(parents=True, exist_ok=True)
     plot(years, data).savefig(output, dpi=110)

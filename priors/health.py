@@ -7,6 +7,7 @@ describes a man on free care with no illness, with age extrapolated to 0.
 from zeromass.priors import (
     LKJ,
     HalfNormal,
+    Normal,
     Prior,
     Uniform,
     coefficient_between,
@@ -64,6 +65,27 @@ def two_part() -> dict[str, Prior]:
         "person_zper_corr": LKJ(2),
     }
     return _slopes("mean") | _slopes("zero") | intercepts | spreads
+
+
+def by_plan(priors: dict[str, Prior]) -> dict[str, Prior]:
+    """Return those of a set that a model has if plans are a factor, and persons have no effects."""
+    return {name: own for name, own in priors.items() if "logc" not in name and "zper" not in name}
+
+
+def heavy_tail() -> dict[str, Prior]:
+    """Return priors for a hurdle generalised Gamma."""
+    # From a Gamma's tail to a Pareto's of index 2, where the variance is infinite.
+    return by_plan(two_part()) | {"tail": Normal(0, 0.4)}
+
+
+def never_users() -> dict[str, Prior]:
+    """Return the same with a state. Few insured adults go for years without any care."""
+    return heavy_tail() | {"state_coef": coefficient_between(0.005, 0.15, link="logit")}
+
+
+def persons() -> dict[str, Prior]:
+    """Return the same with independent person effects in both parts."""
+    return heavy_tail() | {name: own for name, own in two_part().items() if name.endswith("_sd")}
 
 
 def psychotherapy(*, never_users: bool) -> dict[str, Prior]:

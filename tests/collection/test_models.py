@@ -13,17 +13,18 @@ from models import (
     health_spending,
     insurance,
     rain_spells,
-    rainfall,
     rainfall_detection,
+    weather,
 )
 
 
 @pytest.mark.slow
 def test_the_demo(tmp_path, capsys):
-    rainfall.main(tmp_path / "figures" / "rainfall.png")
+    weather.main(tmp_path / "figures" / "rainfall.png")
     printed = capsys.readouterr().out
-    assert printed.count("Sampling looks sound") == printed.count("zeros[location=Seattle]") == 2
-    assert "'Hurdle Gamma' predicts best" in printed
+    before, after = printed.split("Wet and dry spells")
+    assert "more alike from one date to the next" in before
+    assert "conflicts with the model" in after
     assert (tmp_path / "figures" / "rainfall.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -53,12 +54,17 @@ def test_the_simulated_portfolio_follows_its_stated_truth():
     expected = pd.DataFrame({"claims": true["frequency"], "amount": true["premium"]}).mul(
         data["years"], axis=0
     )
-    variance = expected.assign(
-        amount=expected["amount"] * true["severity"] * (1 + 1 / insurance.SHAPE)
-    )
+    square = np.exp(0.8**2) * 5 * 0.6**2  # Of a lognormal times a Pareto, with a mean of 1.
+    variance = expected.assign(amount=expected["amount"] * true["severity"] * square)
     classes = [data[factor] for factor in insurance.FACTORS]
     gap = (data[["claims", "amount"]] - expected).groupby(classes).sum()
     assert (gap.abs() < 4 * np.sqrt(variance.groupby(classes).sum())).all(axis=None)
+
+
+def test_dry_spells_are_counted_within_each_series():
+    rain = np.array([[0, 0, 1, 0, 0], [0, 3, 0, 0, 0]]).T
+    counts = weather.spells_a_year(rain, np.arange(1, 5)) * rain.size / 365.25
+    assert_allclose(counts, [4, 3, 1, 0])
 
 
 def test_wet_after_wet():

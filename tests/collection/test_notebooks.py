@@ -14,7 +14,22 @@ each_notebook = pytest.mark.parametrize(
 
 # What each notebook's text claims, run as a last cell.
 CLAIMS = {
-    "getting_started": "assert hurdle.loo().elpd > tweedie.loo().elpd",
+    "rainfall": """
+assert "zeros_in_time" in independent.check().failed and check.passed
+assert chances["Wet and dry spells"].sum() > 1.3 * chances["Independent days"].sum()
+""",
+    "survey_index": """
+assert "mean_in_space" in plain.check(space=["X", "Y"]).failed and fields.check().passed
+assert ((true - index["median"]).abs() < 1.2 * (index["upper"] - index["lower"])).all()
+""",
+    "occupancy": """
+assert not lasting.check().passed and dynamic.check().passed
+assert ((count["mean"] - by_site["birds"]).abs() < 4 * count["sd"]).all()
+""",
+    "health_spending": """
+assert "positive_max" in tweedie.check().failed and persons.check().passed
+assert effect.table.loc[("95% vs free", "total"), "upper"] < 1
+""",
     "choosing_a_family": """
 assert "zeros" not in check.failed
 assert "zeros[location:half=Seattle:winter]" in checks["One phi"].failed
@@ -26,9 +41,10 @@ assert np.allclose([row["zeros"] for row in table.values()], share)
 empty = salamanders.zero_table(checks).loc["all_zero_groups", "expected"]
 assert empty["rows"] < empty["state"]
 """,
-    "insurance_pricing": """
-assert any(name.startswith("zeros[") for name in fits["one phi"].check(by="area").failed)
-assert totals["next year's cost"].std() > totals["expected cost"].std()
+    "insurance": """
+assert not tweedie.check().passed and heavy.check().passed
+assert prices["Heavy tail"]["mean"] > 10 * prices["Tweedie"]["mean"]
+assert reserve.quantile(0.005) < future["paid"].sum() < reserve.quantile(0.995)
 """,
     "your_own_pymc_model": """
 assert curved["posterior"]["rise"].quantile(0.05) > 0

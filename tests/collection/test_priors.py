@@ -6,6 +6,8 @@ import pytest
 
 import zeromass as zm
 from models import (
+    coinsurance,
+    colonisation,
     health_spending,
     insurance,
     mental_health,
@@ -14,6 +16,7 @@ from models import (
     rainfall,
     rainfall_dispersion,
     salamanders,
+    weather,
 )
 
 # For each field, the shares of zeros and the means of the positives that would surprise no one.
@@ -42,6 +45,13 @@ CASES = {
     "rainfall.tweedie": (rainfall.build, zm.datasets.rainfall, RAIN),
     "rainfall.varying_dispersion": (rainfall_dispersion.build, zm.datasets.rainfall, RAIN),
     "rainfall.hurdle_gamma": (rainfall.build_two_part, zm.datasets.rainfall, RAIN),
+    "rainfall.generator": (weather.build, weather.load, RAIN),
+    "ecology.dynamic_occupancy": (
+        colonisation.build,
+        lambda: colonisation.simulate(60),
+        DETECTIONS,
+    ),
+    "health.persons": (coinsurance.build, coinsurance.load, MEDICAL),
     "health.tweedie": (health_spending.build, persons, MEDICAL),
     "health.two_part": (health_spending.build_two_part, persons, MEDICAL),
     "health.psychotherapy": (mental_health.build_plain, persons, THERAPY),
@@ -51,8 +61,8 @@ CASES = {
     "ecology.propensity": (account("propensity"), zm.datasets.salamanders, COUNTS),
     "ecology.intercept": (account("intercept"), zm.datasets.salamanders, COUNTS),
     "ecology.occupancy": (occupancy.build, zm.datasets.salamanders, DETECTIONS),
-    "insurance.tweedie": (insurance.build_one_phi, policies, MOTOR),
-    "insurance.varying_dispersion": (insurance.build, policies, MOTOR),
+    "insurance.tweedie": (insurance.build_tweedie, policies, MOTOR),
+    "insurance.heavy_tail": (insurance.build, policies, MOTOR),
 }
 
 

@@ -70,19 +70,13 @@ def test_more_populations_are_present_than_seen():
     assert shares.loc["yes", "present"] < shares.loc["no", "present"]
 
 
-def test_the_tariff_recovers_the_simulations_premiums():
-    tariff = insurance.main(10_000)
-    assert len(tariff) == 12
-    assert ((tariff["mean"] - tariff["true"]).abs() < 3.5 * tariff["sd"]).all()
-
-
-def test_a_users_file_in_another_currency(tmp_path):
-    data = insurance.simulate(10_000).rename(columns={"years": "t", "claims": "n"})
-    data.assign(paid=1000 * data["amount"]).to_csv(path := tmp_path / "policies.csv")
-    fit = insurance.main_on_file(path, "paid ~ age + area + car", "t", "n")
-    intercept = fit.summary().loc["mean_coef[Intercept]"]
-    true = np.log(1000 * insurance.FREQUENCY * insurance.SEVERITY)
-    assert abs(intercept["mean"] - true) < 3.5 * intercept["sd"]
+def test_a_users_file_gives_the_simulations_premiums(tmp_path):
+    data = insurance.simulate(10_000).rename(columns={"years": "t", "amount": "paid"})
+    data.to_csv(path := tmp_path / "policies.csv")
+    fit = insurance.main(path, "paid ~ age + area + car", "t")
+    classes = data[insurance.FACTORS].drop_duplicates().assign(t=1.0)
+    tariff = fit.predict(classes)
+    assert ((tariff["mean"] - insurance.truth(classes)["premium"]).abs() < 3.5 * tariff["sd"]).all()
 
 
 def test_sampling_the_counts_gives_the_same_posterior_more_slowly():

@@ -110,7 +110,7 @@ def test_refits_have_the_users_settings_also_after_saving(runs, tmp_path):
     scores = [own.kfold(2).elpd for own in (fit, zm.load(tmp_path / "fit.nc"))]
     assert scores[0] == scores[1]
     expected = settings.SamplerSettings(
-        1500, 2, 0, False, options=options | {"max_energy_error": 500.0}, retry=False
+        1500, 2, 0, False, "auto", options=options | {"max_energy_error": 500.0}, retry=False
     )
     assert [replace(run, seed=0) for run in runs] == [expected] * 4
 

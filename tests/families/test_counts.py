@@ -219,7 +219,7 @@ def test_huge_counts_fit_as_easily_as_small_ones(family, size):
     rng = np.random.default_rng(0)
     mu = np.full(500, size) if family == "poisson" else rng.gamma(5, size / 5, 500)
     y = np.rint(rng.normal(mu, np.sqrt(mu)))
-    fit = zm.Model("y ~ 1", {"y": y}, family=family).fit(seed=1, progress=False)
+    fit = zm.Model("y ~ 1", {"y": y}, family=family).fit(seed=1, progress=False, method="nuts")
     intercept, error = fit.idata["posterior"]["mean_coef"], y.std() / y.mean() / np.sqrt(500)
     assert fit.summary()["r_hat"].max() < 1.01
     assert fit.idata["sample_stats"]["n_steps"].mean() < 8

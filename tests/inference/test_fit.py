@@ -94,8 +94,8 @@ def test_divergences_bring_a_retry(frame, monkeypatch, capfd):
         sampling, "run_nuts", lambda *given, **more: run_nuts(*given, **more, **next(first_run, {}))
     )
     with pytest.warns(zm.FitWarning, match="diverged"):
-        model.fit(retry=False, **QUIET)
-    fit = model.fit(seed=1)
+        model.fit(retry=False, method="nuts", **QUIET)
+    fit = model.fit(seed=1, method="nuts")
     assert "Sampling again with a smaller step" in capfd.readouterr().err
     assert fit.diagnostics.divergences == 0
     assert "smaller step" in repr(fit)

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from scipy import optimize, special
 
 import zeromass as zm
+from models import coinsurance
 from tests.helpers import sampler_target
-from zeromass.inference import modes
+from zeromass.inference import curvature, modes
 from zeromass.inference.curvature import fit_coordinates
 from zeromass.inference.modes import Mode, covers, find_modes
 from zeromass.parallel import one_blas_thread
@@ -126,3 +127,22 @@ def test_draws_of_a_mixture_cover_it_and_those_of_one_component_do_not(share, ga
     assert covers(np.where(rng.random((4000, 1)) < share, second, first), best, other)
     assert not covers(second, best, other)
     assert gap < 3 or not covers(first, best, other)
+
+
+@pytest.mark.slow
+def test_a_climb_that_runs_away_gives_way_to_short_runs():
+    """A tail with a sharp edge lets each person's effect sit on their least amount."""
+    data, formula = (
+        coinsurance.load(),
+        "meddol ~ logc + female + xage + disea + physlm + (1 | zper)",
+    )
+    models = [
+        zm.Model(formula, data, family=name, zeros=zm.Hurdle())
+        for name in ("generalized_gamma", "lognormal")
+    ]
+    with pytest.raises(curvature.RunawayError):
+        curvature.fit_coordinates(sampler_target(models[0]))
+    curvature.fit_coordinates(sampler_target(models[1]))
+    tables = [model.fit(seed=1, progress=False, robust=False).summary() for model in models]
+    sds = [table.loc["mean_zper_sd[Intercept]"] for table in tables]
+    assert abs(sds[0]["mean"] - sds[1]["mean"]) < 2 * sds[1]["sd"]

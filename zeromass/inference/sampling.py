@@ -46,6 +46,7 @@ def sample(
     with one_blas_thread():
         modes = find_modes(target, settings.options.get("cores"))
         _check_estimates(spec, target.report(modes[0].coordinates.centre[None, None])[0])
+        settings.say(f"Sampling {settings.chains} chains of {settings.draws} draws.")
         sampler = _Sampler(spec, target, modes, settings)
         methods = {"auto": sampler.auto, "laplace": sampler.laplace}
         (posterior, statistics), diagnostics = methods.get(settings.method, sampler.nuts)()
@@ -110,7 +111,6 @@ class _Sampler:
         """Sample with NUTS, and again if a smaller step or longer chains would help."""
         accept = first = self._first_accept()
         settings, thin, attempt, statistics = self.settings, 1, 0, xr.Dataset()
-        settings.say(f"Sampling {settings.chains} chains of {settings.draws} draws.")
         while True:
             run = self._run(accept, thin, attempt)
             if run is None and not attempt:
