@@ -81,15 +81,21 @@ def records(data: Path, reference: Path) -> Iterator[str]:
 
 
 def claims(data: Path, reference: Path) -> Iterator[str]:
-    """Yield the high quantiles of freMTPL2's single claims, and each family's."""
+    """Yield the high quantiles of freMTPL2's single claims, and each family's.
+
+    Many claims are fixed sums near 1,200, so the excess over 1,500 is fitted too.
+    """
     policies, levels = pd.read_csv(data / "fremtpl2.csv.gz"), (0.99, 0.999)
-    single = policies[policies["ClaimNbSev"] == 1]
-    yield heading(f"{len(single):,} claims", *(f"{level:.1%}" for level in levels))
-    yield row("Observed", *(f"{value:,.0f}" for value in single["ClaimAmount"].quantile(levels)))
-    for family in ("gamma", "lognormal", "generalized_gamma"):
-        fit = zm.Model("ClaimAmount ~ 1", single, family=family).fit(**_OWN)
-        found = (fit.predict(single[:1], "quantile", at=level)["mean"].item() for level in levels)
-        yield row(f"`{family}`", *(f"{value:,.0f}" for value in found))
+    amounts = policies.loc[policies["ClaimNbSev"] == 1, "ClaimAmount"]
+    for floor in (0, 1500):
+        own = pd.DataFrame({"y": amounts[amounts > floor] - floor})
+        title = f"{len(own):,} claims over {floor:,}, whose logs' skewness is {np.log(own['y']).skew():.2f}"
+        yield "\n" + heading(title, *(f"{level:.1%}" for level in levels))
+        yield row("Observed", *(f"{value:,.0f}" for value in own["y"].quantile(levels)))
+        for family in ("gamma", "lognormal", "generalized_gamma"):
+            fit = zm.Model("y ~ 1", own, family=family).fit(**_OWN)
+            found = (fit.predict(own[:1], "quantile", at=level)["mean"].item() for level in levels)
+            yield row(f"`{family}`", *(f"{value:,.0f}" for value in found))
 
 
 def _population(rng: np.random.Generator) -> pd.DataFrame:
@@ -102,7 +108,8 @@ def _population(rng: np.random.Generator) -> pd.DataFrame:
 
 
 def _answers(fit: zm.Fit, people: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat([fit.summary(prob=0.95)[:2], fit.total(people[:100], prob=0.95)])
+    table = fit.summary(prob=0.95).rename(columns={"eti95_lb": "lower", "eti95_ub": "upper"})
+    return pd.concat([table[:2], fit.total(people[:100], prob=0.95)])
 
 
 def weights(data: Path, reference: Path) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""Worked models. Run one from the repository's root, as in ``python -m models.rainfall``."""
+"""Worked models. Run one from the repository's root, as in ``python -m models.weather``."""

@@ -102,7 +102,8 @@ def test_tables_fusion_and_folded_exposure_give_the_plain_sum(policies, zeros, m
 def test_long_steps_on_large_data_give_the_same_posterior(policies):
     model = zm.Model("y ~ brand + x", policies, exposure="t")
     long, short = (
-        model.fit(seed=1, progress=False, **more) for more in ({}, {"target_accept": 0.9})
+        model.fit(seed=1, progress=False, **more)
+        for more in ({"method": "nuts"}, {"target_accept": 0.9})
     )
     assert long.idata["sample_stats"].attrs["target_accept"] == 0.65
     assert_same_posterior(long.idata, short.idata, None)

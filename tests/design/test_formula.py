@@ -37,7 +37,6 @@ def test_splitting(formula, expected):
         ("y ~ 1 | g", "in brackets"),
         ("y ~ (1 | log(g))", "must be columns"),
         ("y ~ (1 | g) + (x | g)", "varies by g twice"),
-        ("y ~ s(x, t)", "one variable"),
         ("y ~ s(x, period=0)", "a period above 0"),
         ("y ~ s(x, by=g)", r"Write by=C\(g\)"),
         ("y ~ s(x, by=C(g), k=99)", "1,000 is the most"),
@@ -59,7 +58,7 @@ def test_splitting(formula, expected):
             (f"y ~ s({arguments})", "A smooth takes one variable")
             for arguments in (
                 "",
-                "x, t",
+                "x, t, y",
                 "x,",
                 "x, k=2",
                 "x, k=1000",

@@ -77,6 +77,7 @@ def test_the_marginal_posterior_against_a_grid_for_each_group(y, family, sd):
 @pytest.mark.parametrize(
     "arguments", [{}, {"family": "gamma", "zeros": zm.Hurdle("~ x")}], ids=["tweedie", "gamma"]
 )
+@pytest.mark.slow
 def test_it_agrees_with_nuts_on_parameters_and_effects(arguments):
     model = zm.Model("y ~ x + (1 | g)", people(), **arguments)
     fits = [model.fit(seed=1, progress=False, robust=False, method=m) for m in ("auto", "nuts")]

@@ -101,6 +101,7 @@ def with_share_near_2(share, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["nuts", "laplace"])
+@pytest.mark.slow
 def test_two_distant_modes_of_comparable_mass_fail_the_diagnostics(method, monkeypatch):
     model = with_share_near_2(0.2, monkeypatch)
     with pytest.warns(zm.FitWarning, match=r"second mode, with about 20%.* p is 1\.9\d and not 1"):

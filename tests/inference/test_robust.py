@@ -93,6 +93,7 @@ def test_new_outcomes_keep_their_mean(fits):
     )
 
 
+@pytest.mark.slow
 def test_every_display_says_so_also_after_loading(fits, claims, tmp_path):
     fits[0].save(tmp_path / "fit.nc")
     fit, words = zm.load(tmp_path / "fit.nc"), "widened, as the rows vary more than the gamma"

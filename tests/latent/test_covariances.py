@@ -127,6 +127,7 @@ def mixed():
     return counts(MIXED, frame, neighbors={"a": random_map(3)[0]})
 
 
+@pytest.mark.slow
 def test_centring_changes_neither_the_posterior_nor_its_effects(mixed):
     target, rng = sampler_target(mixed), np.random.default_rng(0)
     positions = target.start + rng.normal(0, 0.4, (5, len(target.start)))

@@ -90,6 +90,7 @@ def exact_loo(survey):
     )
 
 
+@pytest.mark.slow
 def test_the_posterior_is_that_of_the_dense_field(fit, survey):
     weights, *grid = np.transpose([own[:3] for own in exact(survey)])
     assert fit.diagnostics.ok

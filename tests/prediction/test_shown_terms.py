@@ -37,7 +37,10 @@ def test_a_smooth_is_drawn_as_it_is_predicted(frame, variable, inverse):
 def test_each_level_has_a_curve_of_its_own(frame, term):
     model, rng = zm.Model(f"y ~ {term}", frame), np.random.default_rng(0)
     part = model._spec.design.parts["mean"]
-    sizes = {"mean_coef": len(part.labels), part.latent[0].variable("effect"): part.latent[0].size}
+    sizes = {
+        "mean_coef": len(part.labels),
+        part.latent[0].variable("effect"): (part.latent[0].size, 3),
+    }
     fit = fit_at(model, p=1.5, **{name: rng.normal(size=n) for name, n in sizes.items()})
     curves = []
     for axes, level in zip(fit.plot("smooths").axes, "abc", strict=True):

@@ -1,7 +1,8 @@
 """Find the sampler's coordinates from short runs, in models whose mode is of no use.
 
-A field, a series or the effects of small groups can pass through their rows, so at the joint mode no
-dispersion is left. Here each curvature is instead averaged over draws. Poor coordinates only cost time.
+A field, a series or the effects of small groups can pass through their rows, so at the joint mode
+no dispersion is left. Here each curvature is instead averaged over draws. Poor coordinates only
+cost time.
 """
 
 from dataclasses import replace
