@@ -81,21 +81,15 @@ def records(data: Path, reference: Path) -> Iterator[str]:
 
 
 def claims(data: Path, reference: Path) -> Iterator[str]:
-    """Yield the high quantiles of freMTPL2's single claims, and each family's.
-
-    Many claims are fixed sums near 1,200, so the excess over 1,500 is fitted too.
-    """
+    """Yield the high quantiles of freMTPL2's single claims, and each family's."""
     policies, levels = pd.read_csv(data / "fremtpl2.csv.gz"), (0.99, 0.999)
-    amounts = policies.loc[policies["ClaimNbSev"] == 1, "ClaimAmount"]
-    for floor in (0, 1500):
-        own = pd.DataFrame({"y": amounts[amounts > floor] - floor})
-        title = f"{len(own):,} claims over {floor:,}, whose logs' skewness is {np.log(own['y']).skew():.2f}"
-        yield "\n" + heading(title, *(f"{level:.1%}" for level in levels))
-        yield row("Observed", *(f"{value:,.0f}" for value in own["y"].quantile(levels)))
-        for family in ("gamma", "lognormal", "generalized_gamma"):
-            fit = zm.Model("y ~ 1", own, family=family).fit(**_OWN)
-            found = (fit.predict(own[:1], "quantile", at=level)["mean"].item() for level in levels)
-            yield row(f"`{family}`", *(f"{value:,.0f}" for value in found))
+    single = policies[policies["ClaimNbSev"] == 1]
+    yield heading(f"{len(single):,} claims", *(f"{level:.1%}" for level in levels))
+    yield row("Observed", *(f"{value:,.0f}" for value in single["ClaimAmount"].quantile(levels)))
+    for family in ("gamma", "lognormal", "generalized_gamma"):
+        fit = zm.Model("ClaimAmount ~ 1", single, family=family).fit(**_OWN)
+        found = (fit.predict(single[:1], "quantile", at=level)["mean"].item() for level in levels)
+        yield row(f"`{family}`", *(f"{value:,.0f}" for value in found))
 
 
 def _population(rng: np.random.Generator) -> pd.DataFrame:

@@ -139,7 +139,7 @@ def k_fold(
     in_sample = in_sample[same]
     if pointwise:
         in_sample = np.bincount(units.of_row, in_sample * spec.rows.repeats * spec.rows.weights)
-    else:
+    elif weights is not None:
         elpd, in_sample = elpd * weights, in_sample * weights
     return KFold(
         **totals(elpd, in_sample - elpd, units.labels, len(draws)),

@@ -128,7 +128,7 @@ class Design:
         """The names in the fitted rows' ``data``."""
         roles = self.roles
         others = {"time": roles.state_time, "log_exposure": roles.exposure}
-        others |= {"trials": roles.trials and "trials", WEIGHT: roles.sampling_weights}
+        others |= {"trials": "trials" if roles.trials else None, WEIGHT: roles.sampling_weights}
         return "y", *roles.recording, *(name for name in others if others[name]), *roles.observed
 
     def cautions(self, rows: Rows) -> list[str]:

@@ -58,7 +58,8 @@ class BetaBinomial(Binomial):
         return replace(super()._given_a_success(parameters), **more)
 
     def log_prob_zero(self, parameters: Parameters) -> TensorVariable:
-        return -_rate(*map(pt.exp, log_shapes(parameters)), parameters.trials)
+        a, b = map(pt.exp, log_shapes(parameters))
+        return -_rate(a, b, parameters.trials)
 
     def log_prob_positive(self, parameters: Parameters) -> TensorVariable:
         # The rate is an integral from b to b + a. A tiny a is widened about the same middle.

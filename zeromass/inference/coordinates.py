@@ -135,7 +135,7 @@ def _backward(table: Any, work: Floats, gradient: Floats) -> None:
     for number in range(table["n_pairs"]):
         first, owners, loading, information, couplings = _pair(table, number, work)
         given = information, couplings, work[2, first:], shift[first:]
-        by_one, by_other, by_corr = pairs.backward(*loading, *given, slopes[first:])
+        by_one, by_other, by_corr = pairs.backward(loading[0], loading[1], *given, slopes[first:])
         slopes[owners[0]] += owners[3] * by_one
         slopes[owners[1]] += owners[4] * by_other
         slopes[owners[2]] += by_corr

@@ -94,8 +94,10 @@ class Likelihood:
         outcome = Outcome.of(self.family, parameters)
         for mechanism in self.mechanisms:
             outcome = mechanism.wrap(outcome, mechanism.predictor(inputs), log_exposure)
-        rules = "detection_limit", "resolution", "upper_limit"
-        return replace(outcome, **{name: inputs.get(name) for name in rules})
+        rules: dict[str, Any] = {
+            name: inputs.get(name) for name in ("detection_limit", "resolution", "upper_limit")
+        }
+        return replace(outcome, **rules)
 
     def express(self, quantity: Quantity, inputs: Inputs) -> Any:
         """Return a quantity as a tensor."""

@@ -220,7 +220,7 @@ def _rows(
         count = rows.size
         if 1 < count <= _RUN and n_mean > 1:  # Rows with one mean need one solution.
             rows = rows[np.argsort(log_means[rows], kind="mergesort")]
-            count = 1 + np.count_nonzero(log_means[rows[1:]] != log_means[rows[:-1]])
+            count = 1 + int(np.sum(log_means[rows[1:]] != log_means[rows[:-1]]))
         if kind != LOG_FROM and math.isfinite(high + dispersion) and count > 17 * _ROWS_PER_NODE:
             series = _series(nu, ends[0], ends[1], count // _ROWS_PER_NODE)
         if series.size:

@@ -57,7 +57,7 @@ def widened(sandwich: Sandwich, clusters: list[np.ndarray], excess: float) -> _V
         effects, shifts = component.draws(values, "effect"), sandwich.shifts[span].T
         growth, slopes = factors[span] - 1, np.vstack([factors[span] * shifts, -shifts])
         means = effects.mean(axis=0)
-        for block in blocks(*effects.shape, _CACHED_VALUES):
+        for block in blocks(len(effects), len(means), _CACHED_VALUES):
             effects[block] += growth * (effects[block] - means) + both[block] @ slopes
     return values
 
