@@ -164,3 +164,14 @@ def test_replicates_make_no_python_call_for_each_value(policies, family):
     Predictive(draws, 0).simulate(model._spec.rows)  # Builds the graph.
     profile.runcall(Predictive(draws, 0).simulate, model._spec.rows)
     assert pstats.Stats(profile).total_calls < len(data) / 2
+
+
+@pytest.mark.parametrize("fewest", [1, 10**9])
+@pytest.mark.parametrize("zeros", [None, zm.Hurdle("~ brand"), zm.GroupState(group="g")])
+def test_the_value_without_slopes_is_the_value_with_them(policies, monkeypatch, fewest, zeros):
+    monkeypatch.setattr("zeromass.compiler.target._MANY_CELLS", fewest)
+    monkeypatch.setattr(fusion, "_FEWEST_ROWS", 10_000)
+    target = sampler_target(zm.Model("y ~ region + brand + x", policies, zeros=zeros))
+    assert (target.value_only is target.log_posterior) == (fewest > 1)
+    for point in target.start + np.random.default_rng(0).normal(0, 0.2, (3, len(target.start))):
+        assert target.value_only(point)[0] == pytest.approx(target.log_posterior(point)[0], 1e-12)

@@ -65,8 +65,8 @@ def test_negative_binomial_1(location, dispersion, y):
 
 @some
 @given(st.floats(-20, 11), st.floats(-25, 10), logs(0, 5).map(int))
-@example(np.log(1e6) - 3 - 1e-9, -3.0, 50_000)
-@example(np.log(1e6) - 3 + 1e-9, -3.0, 50_000)
+@example(np.log(8) - 3 - 1e-9, -3.0, 5)
+@example(np.log(8) - 3 + 1e-9, -3.0, 5)
 def test_its_quick_form_for_small_counts(location, dispersion, y):
     quick = likelihood_of("negative_binomial_1").suited_to(np.array([y]))
     assert quick is not likelihood_of("negative_binomial_1")

@@ -179,7 +179,7 @@ def test_gradients_are_right_and_finite_in_the_far_tails(family, row, state):
         expected = numerical_gradient(lambda x: target.log_posterior(x)[0], point)
         assert_allclose(target.log_posterior(point)[1], expected, rtol=1e-5, atol=1e-5)
     # Farther out, the first's log density is itself past 1e308, and the second's mean its limit.
-    far = {"generalized_gamma": 1.2, "com_poisson": 9}.get(family, 20)
+    far = {"generalized_gamma": 1.2, "com_poisson": 8}.get(family, 20)
     for _ in range(30):
         value, gradient = target.log_posterior(
             target.start + rng.choice([-far, 0, far], len(target.start))

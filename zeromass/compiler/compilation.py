@@ -65,6 +65,11 @@ class LogPosterior:
         addresses = position.ctypes.data, gradient.ctypes.data, self.table.ctypes.data
         return self.function.ctypes(*addresses), gradient
 
+    def reading(self, new: np.ndarray, instead_of: np.ndarray, *owned: Any) -> LogPosterior:
+        """Return the same code with another array of the same shape among its data."""
+        table = np.where(self.table == instead_of.ctypes.data, new.ctypes.data, self.table)
+        return LogPosterior(self.function, table, [self, new, *owned])
+
 
 @building
 def compile_log_posterior(

@@ -39,14 +39,15 @@ class Program:
     """Terms laid out for the engine. It owns the memory that ``table`` points to.
 
     The parameters are followed by the slot ``one``, which holds 1 for offsets, and then by the
-    slots that terms add to.
+    slots that terms add to. Without ``slopes``, its gradient is left at 0.
     """
 
-    def __init__(self, terms: Sequence[Term], one: int) -> None:
+    def __init__(self, terms: Sequence[Term], one: int, slopes: bool = True) -> None:
+        self.terms = terms
         self._kept: list[Any] = [term.kernel for term in terms]
         n_sums = count_sums(terms, one)
         records = np.array([self._record(term, one) for term in terms], _TERM)
-        self.table = np.array([self._address(records, _TERM), len(terms), n_sums], np.int64)
+        self.table = np.array([self._address(records, _TERM), len(terms), n_sums, slopes], np.int64)
 
     def _address(self, values: Any, dtype: Any = np.float64) -> int:
         if values is None:
@@ -158,7 +159,7 @@ def _run(term: Any, parameters: Floats, gradient: Floats, backward: bool) -> flo
         if not call_for_status(term["kernel"], (*arguments, address_of(sums))):
             raise MemoryError
         if not backward:
-            for i in range(count):
+            for i in range(count * routed):
                 parameters[targets[i]] += given[i] * work[VALUES, i]
             continue
         k = 0
@@ -172,7 +173,7 @@ def _run(term: Any, parameters: Floats, gradient: Floats, backward: bool) -> flo
 
 def _evaluate(address: int, given: Any, size: int, out: Any) -> int:
     """Write the log-likelihood and then its gradient."""
-    table = numba.carray(pointer(address), 3, np.int64)
+    table = numba.carray(pointer(address), 4, np.int64)
     terms = numba.carray(pointer(table[0]), table[1], _TERM)
     parameters, gradient = np.zeros(size + 1 + table[2]), np.zeros(size + 1 + table[2])
     for k in range(size):
@@ -180,10 +181,10 @@ def _evaluate(address: int, given: Any, size: int, out: Any) -> int:
     parameters[size] = 1.0
     out[0] = 0.0
     # Sums are filled in order, and pass their gradient back once all that reads them has run.
-    for step in range(2 * len(terms)):
+    for step in range((1 + table[3]) * len(terms)):
         backward = step >= len(terms)
         term = terms[2 * len(terms) - 1 - step if backward else step]
-        if backward or term["targets"] != 0:
+        if backward or term["targets"] != 0 or not table[3]:
             out[0] += _run(term, parameters, gradient, backward)
     for k in range(size):
         out[1 + k] = gradient[k]

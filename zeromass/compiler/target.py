@@ -17,11 +17,14 @@ from zeromass.compiler.compilation import LogPosterior, compile_log_posterior
 from zeromass.compiler.engine import LogLikelihood, Program, evaluate
 from zeromass.compiler.layout import Layout
 from zeromass.compiler.reduction import build_terms
+from zeromass.compiler.terms import without_slopes
 from zeromass.design.rows import blocks
 from zeromass.distributions.evaluation import building, numpy_function
 from zeromass.latent.sequential.conditionals import Conditionals
 from zeromass.specification.parameters import ParameterGraph
 from zeromass.specification.specification import Specification
+
+_MANY_CELLS = 5000
 
 
 def _as_shared(value: Any) -> TensorVariable:
@@ -60,6 +63,7 @@ class Target:
     _model: pm.Model
     _graph: ParameterGraph
     _program: Program
+    _address: np.ndarray
     is_centred: bool = True
 
     @classmethod
@@ -88,7 +92,18 @@ class Target:
         compiled = compile_log_posterior(model.logp(), model.value_vars, shapes, announce)
         compiled.owned.extend([program, graph])
         start = np.concatenate([array.ravel() for array in arrays])
-        return cls(compiled, start, np.concatenate(steps), layout, model, graph, program)
+        private = model, graph, program, address.get_value(borrow=True)
+        return cls(compiled, start, np.concatenate(steps), layout, *private)
+
+    @cached_property
+    @building
+    def value_only(self) -> LogPosterior:
+        """The same, with a gradient that means nothing. Few rows would not repay compiling it."""
+        if sum(len(term.weights) for term in self._program.terms) < _MANY_CELLS:
+            return self.log_posterior
+        program = Program(list(map(without_slopes, self._program.terms)), self.layout.one, False)
+        address = np.array(program.table.ctypes.data)
+        return self.log_posterior.reading(address, self._address, program)
 
     @cached_property
     def _sizes(self) -> dict[TensorVariable, int]:

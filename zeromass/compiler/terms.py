@@ -98,18 +98,39 @@ def lower(
 
 
 def compile_expression(
-    predictors: list[Variable], scalars: list[Variable], data: list[Variable], value: Variable
+    predictors: list[Variable],
+    scalars: list[Variable],
+    data: list[Variable],
+    value: Variable,
+    with_slopes: bool = True,
 ) -> Kernel:
     """Compile one row's value, with its derivatives in the predictors and the scalars."""
     free, weight = [*predictors, *scalars], pt.dscalar("weight")
     weighted = weight * value
-    slopes = pt.grad(weighted, free, disconnected_inputs="ignore") if free else []
+    slopes = pt.grad(weighted, free, disconnected_inputs="ignore") if free and with_slopes else []
     loop = RowLoop(
         in_work={weight: WEIGHTS} | {item: PREDICTORS + k for k, item in enumerate(predictors)},
         in_data={item: k for k, item in enumerate(data)},
         scalars={item: k for k, item in enumerate(scalars)},
         results=[value, weighted, *slopes],
     )
-    stored = {0: VALUES} | {2 + k: PREDICTORS + k for k in range(len(predictors))}
-    kernel = loop.compile(stored, summed=[1, *range(2 + len(predictors), 2 + len(free))])
+    stored = {0: VALUES} | {2 + k: PREDICTORS + k for k in range(len(predictors) * with_slopes)}
+    kernel = loop.compile(stored, summed=[1, *range(2 + len(predictors), 2 + len(slopes))])
     return Kernel(kernel, loop.block, ([*free, *data], value))
+
+
+@lru_cache(maxsize=256)
+def _without_slopes(kernel: Kernel, n_predictors: int, n_scalars: int) -> Kernel:
+    if kernel.expression is None:
+        return kernel
+    (inputs, value), end = kernel.expression, n_predictors + n_scalars
+    return compile_expression(
+        inputs[:n_predictors], inputs[n_predictors:end], inputs[end:], value, False
+    )
+
+
+def without_slopes(term: Term) -> Term:
+    """Return a term with the same sum, in about half the time."""
+    return replace(
+        term, kernel=_without_slopes(term.kernel, len(term.predictors), len(term.scalars))
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from zeromass.distributions.kernel.elementary import LOG_2PI
 
 # From here two terms of Stirling's series lose fewer digits than a difference from lgamma.
 _STIRLING_FROM = 100.0
-# Beyond this a difference of lgamma loses more digits than its first-order form.
-_LARGE_SHAPE = 1e6
+# From here on, these terms of it are good to 2e-13.
+_SHIFT, _STIRLING = 8, (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 _SERIES_RADIUS = 0.05
 
 
@@ -93,9 +94,18 @@ def beta_cdf(a: Any, b: Any, logit: Any) -> TensorVariable:
 
 
 def log_rising(a: Any, count: Any) -> TensorVariable:
-    """Return the log of a (a + 1) ... (a + count - 1), good to 1e-9 for counts up to 100,000."""
-    first_order = (a + count - 0.5) * pt.log1p(count / a) + count * (pt.log(a) - 1)
-    return pt.switch(a > _LARGE_SHAPE, first_order, pt.gammaln(a + count) - pt.gammaln(a))
+    """Return the log of a (a + 1) ... (a + count - 1), by Stirling, with no cancellation."""
+    small = a < _SHIFT
+    low, high = (x + pt.switch(small, _SHIFT, 0.0) for x in (a, a + count))
+    own = (pt.switch(small, x, 1.0) for x in (a, a + count))
+    before, after = (reduce(mul, (x + k for k in range(_SHIFT))) for x in own)
+    main = (low - 0.5) * pt.log1p(count / low) + count * (pt.log(high) - 1)
+    errors = [x * _polynomial(x * x, _STIRLING) for x in (1 / high, 1 / low)]
+    return main + errors[0] - errors[1] - pt.log(after / before)
+
+
+def _polynomial(x: Any, coefficients: Sequence[float]) -> TensorVariable:
+    return reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
 
 
 def log_difference(larger: Any, smaller: Any) -> TensorVariable:
@@ -106,6 +116,5 @@ def log_difference(larger: Any, smaller: Any) -> TensorVariable:
 def near_zero(x: Any, exact: Callable[[Any], Any], series: Sequence[float]) -> TensorVariable:
     """Return a function that cancels near 0, where it has a power series of a dozen terms."""
     small = pt.abs(x) < _SERIES_RADIUS
-    inside = pt.switch(small, x, 0.0)
-    total = reduce(lambda total, coefficient: total * inside + coefficient, reversed(series))
+    total = _polynomial(pt.switch(small, x, 0.0), series)
     return pt.switch(small, total, exact(pt.switch(small, _SERIES_RADIUS, x)))

@@ -88,6 +88,8 @@ class _Sampler:
             raise UntrustedError("the posterior has more than one mode")
         surface = Integrated.of(self.target, self.modes[0]) or Joint(self.modes[0].coordinates)
         check_promising(surface, settings.chains * settings.draws, cores, strict)
+        if isinstance(surface, Joint):
+            surface = Joint(replace(surface.coordinates, log_posterior=self.target.value_only))
         shape, label = (settings.chains, settings.draws), "Proposing draws" * settings.progress
         result = run_laplace(surface, *shape, settings.seed, label, cores)
         posterior, log_prior = self.target.report(result.positions)
