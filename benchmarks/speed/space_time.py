@@ -6,6 +6,7 @@ import time
 import timeit
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from benchmarks.speed.harness import VERSUS, heading, our_fit, peak_memory, row,
 from zeromass.compiler.target import Target
 
 _COD = "density ~ 0 + fyear + depth_scaled + depth_scaled2 + gp(X, Y)"
-_QUIET = {"progress": False}
+_QUIET: dict[str, Any] = {"progress": False}
 # Each term with two numbers of values: about that of the real data, and ten times it.
 _GROWTH = {
     "gp(e, n)": (2000, 20_000),
@@ -26,6 +27,8 @@ _GROWTH = {
     "MarkovState": (9000, 90_000),
 }
 _MANY_PLACES, _PYMC_DRAWS = 50_000, 400
+# The cod then has an ESS of over 400.
+_ENOUGH_DRAWS = 700
 
 
 def cod(data: Path | None) -> Iterator[str]:
@@ -38,14 +41,18 @@ def cod(data: Path | None) -> Iterator[str]:
     years = frame[["year", "fyear"]].drop_duplicates()
     pd.read_csv(cells).merge(years, how="cross").to_csv(grid, index=False)
     index = {"grid": str(grid), "by": "year", "times": 4}
-    ours = our_fit(frame, 1, formula=f"{_COD} + gp(X, Y, by=year)", fit=_QUIET, index=index)
-    ours |= {"seconds": ours["seconds"] + ours["index"]["seconds"], "ess": ours["reported_ess"]}
+    fits = {}
+    for draws in (1000, _ENOUGH_DRAWS):
+        job = {"fit": _QUIET | {"draws": draws}, "index": index}
+        own = our_fit(frame, 1, formula=f"{_COD} + gp(X, Y, by=year)", **job)
+        total = own["seconds"] + own["index"]["seconds"]
+        fits[draws] = own | {"seconds": total, "ess": own["reported_ess"]}
     yield VERSUS
     for cutoff in (5, 10):
         theirs = run(harness.rscript("r-sdmtmb"), "peers/sdmtmb.R", survey, cells, cutoff)
-        yield versus(
-            f"Two fields and the index, against `cutoff = {cutoff}`", ours, "sdmTMB", theirs
-        )
+        for draws, ours in fits.items():
+            work = f"Two fields and the index, `draws={draws}`, against `cutoff = {cutoff}`"
+            yield versus(work, ours, "sdmTMB", theirs)
     ours = our_fit(frame, 1, formula=_COD, fit=_QUIET)
     theirs = run(harness.python("gpboost"), "peers/gpboost_fit.py", survey)
     yield versus("One field", ours | {"ess": ours["reported_ess"]}, "GPBoost", theirs)
