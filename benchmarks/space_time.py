@@ -144,7 +144,7 @@ class Study:
 
     def loo(self) -> Iterator[str]:
         """Yield the errors of the rows of highest Pareto k, and of as many random ones."""
-        yield heading("Model", "Rows", "Refitted by `loo`", "Mean error", "Largest")
+        yield heading("Model", "Rows", "Refitted by `loo`", "Random rows", "Worst k", "Largest")
         cod = self.cod[self.cod["year"] <= 2004]
         cases = {
             "car": self.arguments("nc_sids_bym2_pymc"),
@@ -162,9 +162,8 @@ class Study:
             for label in [*worst.index, *scores.sample(_REFITTED // 2, random_state=0).index]:
                 rest = zm.Model(data=data.drop(label), **arguments).fit(retry=False, **_QUIET)
                 errors.append(abs(rest.evaluate(data.loc[[label]], **_QUIET).elpd - scores[label]))
-            yield row(
-                name, len(data), len(loo.refitted), f"{np.mean(errors):.3f}", f"{max(errors):.3f}"
-            )
+            figures = *np.reshape(errors, (2, -1)).mean(axis=1)[::-1], max(errors)
+            yield row(name, len(data), len(loo.refitted), *(f"{x:.3f}" for x in figures))
 
 
 if __name__ == "__main__":
