@@ -1,6 +1,7 @@
 """R², and the figures of group effects and smooths, against predictions and closed forms."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -49,6 +50,19 @@ def test_each_level_has_a_curve_of_its_own(frame, term):
         assert_allclose(y, predicted - predicted.mean(), atol=1e-9)
         curves.append(y - np.polyval(np.polyfit(x, y, 1), x))
     assert np.linalg.matrix_rank(curves, 1e-6) == 3
+
+
+def test_a_surfaces_margin_is_its_average_over_the_other_variable(frame):
+    model, rng = zm.Model("y ~ s(x, t)", frame), np.random.default_rng(0)
+    part = model._spec.design.parts["mean"]
+    sizes = {own.variable("effect"): own.size for own in part.latent}
+    sizes["mean_coef"] = len(part.labels)
+    fit = fit_at(model, p=1.5, **{name: rng.normal(0, 0.3, n) for name, n in sizes.items()})
+    axes = next(own for own in fit.plot("smooths").axes if own.get_title() == "mean: s(x)")
+    x, y = axes.lines[0].get_data()
+    grid = pd.DataFrame({"x": x}).merge(frame[["t"]], how="cross")
+    averages = np.log(fit.predict(grid)["mean"]).groupby(grid["x"]).mean()
+    assert_allclose(y, averages - averages.mean(), atol=1e-6)
 
 
 def test_group_effects_are_drawn_in_order_with_their_intervals(state_fit):

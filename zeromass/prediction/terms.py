@@ -15,6 +15,7 @@ from zeromass.inference.summary import summarise
 from zeromass.latent import Areas, LatentTerm, Smooth
 from zeromass.latent.base import Profile
 from zeromass.latent.components import Component
+from zeromass.latent.tensor import Tensor
 from zeromass.prediction.prediction import Prediction, Source
 from zeromass.prediction.selection import Selection
 
@@ -60,12 +61,18 @@ def _forms(vector: Vector | None) -> tuple[str, ...]:
 def _smooth(reported: Reported, term: LatentTerm, profile: Profile, prob: float) -> pd.DataFrame:
     part, x = reported[0].spec.design.parts[term.part], profile.grid
     linear, line = np.zeros((len(x), len(part.labels))), _forms(profile.variable)
+    # A surface's margin is its average over the other variable, and not its slice at 0.
+    surfaces = (own for own in part.latent if isinstance(own, Tensor))
+    pairs = (pair for own in surfaces for pair in zip((own.x, own.z), own.means, strict=True))
+    means = {form: mean for vector, mean in pairs for form in _forms(vector)}
     for factors, span in part.fixed.spans.items():
         others = [own.meaning for own in factors if own.meaning not in line]
         if len(factors) == 1 and not others:
             linear[:, span] = x[:, None]
         elif len(factors) == 2 and len(others) == 1 and others[0] in _forms(profile.by):
             linear[:, span] = np.outer(x, profile.contrasts)
+        elif len(factors) == 2 and len(others) == 1 and others[0] in means:
+            linear[:, span] = x[:, None] * means[others[0]]
     bases = {f"{term.part}_coef": linear, term.variable("effect"): profile.basis}
     for other in part.latent if profile.by else ():  # A curve that all levels have in common.
         if isinstance(other, Smooth) and not other.by and _forms(other.argument)[0] in line:
