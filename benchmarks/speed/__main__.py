@@ -14,6 +14,7 @@ parts = {
         *(features.against_pymc, insurance.fremtpl2, fits.recording, scale.growth),
         *(width.width, width.search, features.widening, insurance.answers, features.every_feature),
         *(families.families, space_time.cod, space_time.by_hand, space_time.latent_growth),
+        space_time.many_places,
     )
 }
 parser.add_argument("--only", nargs="+", choices=parts, default=parts)

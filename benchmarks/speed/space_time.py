@@ -104,7 +104,7 @@ def _gradient(term: str, size: int) -> float:
 
 
 def latent_growth() -> Iterator[str]:
-    """Measure a Tweedie with a row for each value, each in a process, and fit many places."""
+    """Measure a Tweedie with a row for each value, each in a process."""
     yield heading("Term", "Values", "Gradient", "A value", "Added memory")
     for term, sizes in _GROWTH.items():
         for size in sizes:
@@ -112,10 +112,14 @@ def latent_growth() -> Iterator[str]:
             assert found is not None
             times = f"{1e3 * found['gradient']:.3g} ms", f"{1e9 * found['gradient'] / size:.0f} ns"
             yield row(f"`{term}`", f"{size:,}", *times, f"{1e3 * found['memory']:.0f} MB")
+
+
+def many_places() -> Iterator[str]:
+    """Fit a field with two short chains."""
     began = time.perf_counter()
     fit = _model("gp(e, n)", _MANY_PLACES).fit(500, 2, seed=1, retry=False, **_QUIET)
     seconds, memory = time.perf_counter() - began, peak_memory()
-    yield f"\n{_MANY_PLACES:,} places take {seconds:.0f} s and {memory:.1f} GB. {fit.diagnostics}"
+    yield f"{_MANY_PLACES:,} places take {seconds:.0f} s and {memory:.1f} GB. {fit.diagnostics}"
 
 
 if __name__ == "__main__":
