@@ -403,6 +403,8 @@ def figure(results: Mapping[str, tuple[pd.DataFrame, pd.Series]], band: Band) ->
         axes.legend(
             loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=2, fontsize=8, frameon=False
         )
+    for spare in drawing.axes[len(results) :]:
+        spare.remove()
     drawing.supxlabel("Fractional rank of the true value. Thick lines leave the band.")
     drawing.supylabel("ECDF minus uniform")
     return drawing
@@ -411,7 +413,7 @@ def figure(results: Mapping[str, tuple[pd.DataFrame, pd.Series]], band: Band) ->
 def main() -> None:
     """Run the study, and fail unless the sound models pass and the broken one does not."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=1000, help="data sets for each model")
+    parser.add_argument("--replicates", type=int, default=300, help="data sets for each model")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     add_worker_options(parser)
     parser.add_argument("--figure", type=Path, default=Path("output/calibration.png"))

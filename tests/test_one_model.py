@@ -48,18 +48,21 @@ def random_model(family, rows, process, terms, seed):
     order = rng.permutation(72)
     g, year = order % 12, order // 24 * (1 + order % 2)
     y = np.ceil(rng.gamma(2, 1, 72)) if family.discrete else rng.gamma(2, 1, 72)
+    y = y / (1 + y) if family.largest == 1 else y
     y = (y if family.has_amounts else y > 0) * (rng.random(72) > 0.3) * (g % 4 > 0) * (order > 9)
     columns = {"y": y, "g": g, "h": g // 3, "z": np.sin(g), "year": year}
     columns |= {"f": np.array(list("abcdef"))[rng.permutation(72) % 6], "x": rng.normal(size=72)}
     data = pd.DataFrame(columns | {"t": rng.uniform(0.5, 2, 72), "w": rng.integers(1, 3, 72)})
     takes_exposure = rows in ("none", "inflated") or (rows == "events" and not family.has_zeros)
+    takes_exposure &= family.has_amounts and not family.bounded
     return zm.Model(
         f"y ~ {' + '.join(['x', *terms])}",
         data,
         family=family,
         zeros=ROWS[rows] + PROCESSES[process],
         dispersion=rng.choice(["~ 1", "~ x"]) if family.dispersion_name else "~ 1",
-        exposure="t" if takes_exposure and family.has_amounts and rng.random() < 0.5 else None,
+        exposure="t" if takes_exposure and rng.random() < 0.5 else None,
+        trials=int(y.max()) + 2 if family.takes_trials else None,
         repeats="w",
     )
 
