@@ -43,7 +43,7 @@ def random_model(family, rows, process, terms, seed):
     rng, family = np.random.default_rng(seed), as_family(FAMILIES[family])
     if not family.has_amounts:
         rows = "none"
-    elif not family.has_zeros and rows == "none":
+    elif (not family.has_zeros and rows == "none") or (family.bounded and rows == "events"):
         rows = "hurdle"
     order = rng.permutation(72)
     g, year = order % 12, order // 24 * (1 + order % 2)
@@ -82,6 +82,7 @@ def held_out(draws, unit):
     SEEDS,
 )
 @example("two", "events", "switching", ["series(year)", "(1 + x | h)"], 0)
+@example("beta_binomial", "hurdle", "state", ["f"], 0)
 @example("tweedie", "inflated", "state", ["f", "s(x, k=4)", "offset(t)"], 0)
 def test_three_routes_give_one_log_density(family, rows, process, terms, seed):
     model, rng = random_model(family, rows, process, terms, seed), np.random.default_rng(seed)

@@ -222,7 +222,9 @@ def test_a_field_in_a_state_and_a_series_in_a_hurdle_fit_and_are_scored():
     y = rng.gamma(2, size=300) * (rng.random(300) < 0.6) * ~absent[site]
     data = {"y": y, "site": site, "visit": visit, "e": places[site, 0], "n": places[site, 1]}
     zeros = [zm.Hurdle("~ rw(visit)"), zm.GroupState("~ gp(e, n)", group="site")]
-    fit = zm.Model("y ~ 1", data, family="gamma", zeros=zeros).fit(seed=1, **QUIET)
+    # A fold's 48 states leave the sd anywhere from 0 to 6, and then its refit may diverge and warn.
+    priors = {"state_gp(e, n)_sd": zm.priors.LogNormal(0.5, 0.25)}
+    fit = zm.Model("y ~ 1", data, family="gamma", zeros=zeros, priors=priors).fit(seed=1, **QUIET)
     assert fit.diagnostics.ok
     sites, folds = fit.loo("site", **QUIET), fit.kfold(5, **QUIET)
     assert sites.elpd == pytest.approx(folds.elpd, abs=0.1 * 60)
