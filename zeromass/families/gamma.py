@@ -45,7 +45,7 @@ class Gamma(Family):
     def log_survival(self, y: TensorVariable, parameters: Parameters) -> TensorVariable:
         # Fits and checks ask for this, and its kernel compiles in a sixth of log_between's time.
         sd = pt.exp(parameters.log_dispersion / 2)
-        standardised = (pt.log(y) - parameters.location) / sd
+        standardised = (pt.log(pt.maximum(y, 0.0)) - parameters.location) / sd
         return kernel_rows("log_generalized_gamma_above", standardised, sd, 0.0, 0.0)
 
     def log_between(self, low: Any, high: Any, parameters: Parameters) -> TensorVariable:
