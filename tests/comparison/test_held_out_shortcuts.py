@@ -1,5 +1,7 @@
 """The shortcuts of held-out scores against plain computations, on both sides of each threshold."""
 
+from types import SimpleNamespace
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -174,6 +176,14 @@ def test_thinned_draws_give_the_exact_loo_within_their_stated_error(monkeypatch,
     found = exact.fit(800).loo(max_refits=0)
     assert (found.n_samples, found.n_available) == (used, 800)
     assert abs(found.elpd - exact.loo().sum()) < 4 * found.mcse < 0.5
+
+
+@pytest.mark.parametrize(
+    ("cost", "used"), [(30_000, 2000), (100_000, 1000), (750_000, 800), (3_000_000, 400)]
+)
+def test_dear_integrals_keep_a_thousand_draws_while_they_can(cost, used):
+    draws = Exact(POISSON, POISSON.simulate([3, 10], 0)).fit(4000)._draws
+    assert len(units.thin_to_budget(draws, SimpleNamespace(integral_evaluations=cost))) == used
 
 
 @pytest.mark.parametrize("case", [POISSON, STATE], ids=str)

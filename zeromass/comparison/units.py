@@ -118,5 +118,7 @@ def clusters_of(spec: Specification, rows: Rows) -> dict[str, np.ndarray]:
 def thin_to_budget(draws: Draws, plan: Plan) -> Draws:
     """Return as many of the draws as the budget allows."""
     if cost := plan.integral_evaluations:
-        return draws.thin(max(_FEWEST_THINNED, _BUDGET // cost))
+        # A unit's error grows quickly below the plain floor, so reaching that is worth more work.
+        floor = max(_FEWEST_THINNED, min(_FEWEST_PLAIN, 10 * _BUDGET // cost))
+        return draws.thin(max(floor, _BUDGET // cost))
     return draws.thin(max(_FEWEST_PLAIN, _PLAIN_BUDGET // len(plan.rows)))
