@@ -139,6 +139,7 @@ def test_an_outlier_among_group_effects_and_states_is_scored_exactly(runs, leave
 
 
 @pytest.mark.parametrize(("level", "plain"), [(1, True), (300, False)])
+@pytest.mark.slow
 def test_effects_too_many_to_integrate_are_simulated_or_tempered(runs, route, level, plain):
     data = {"y": np.full(8, level), "cell": np.arange(8) % 4, "g": np.arange(8) // 4}
     priors = {"mean_coef": zm.priors.Normal(np.log(level), 1e-3)}

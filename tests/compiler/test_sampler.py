@@ -99,6 +99,7 @@ def test_repeats_equal_copies(frame):
     )
 
 
+@pytest.mark.slow
 def test_coded_factors_group_effects_and_offsets(frame):
     data = frame.assign(h=frame.index % 7)
     model = zm.Model(
@@ -219,6 +220,7 @@ def test_pymc_samples_and_simulates_the_same_model(state_fit, salamanders):
     )
 
 
+@pytest.mark.slow
 def test_pymc_gives_the_pointwise_log_likelihood(frame):
     model = zm.Model("y ~ x", frame, exposure="t").to_pymc()
     prior = pm.sample_prior_predictive(

@@ -118,6 +118,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", RIGHT)
+@pytest.mark.slow
 def test_a_wrapper_gives_the_right_probability(name):
     make, *expected = RIGHT[name]
     variable = make()

@@ -217,6 +217,7 @@ def test_p_against_a_bound_is_reported():
         zm.Model("y ~ x", simulated(), priors={"p": zm.priors.Uniform(1.1, 1.3)}).fit(**QUIET)
 
 
+@pytest.mark.slow
 def test_a_structural_probability_that_is_only_its_prior_is_reported():
     with pytest.warns(zm.PriorWarning, match="mostly its prior"):
         zm.Model("y ~ x", simulated(phi=30.0), zeros=zm.Inflated()).fit(**QUIET)
@@ -249,6 +250,7 @@ def test_a_detection_limit_recovers_p():
     assert draws[draws > 0].min() >= limit
 
 
+@pytest.mark.slow
 def test_correlated_effects_across_parts_and_a_smooth():
     rng = np.random.default_rng(0)
     g, x = np.repeat(np.arange(150), 10), rng.uniform(-3, 3, 1500)

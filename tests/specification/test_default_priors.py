@@ -67,6 +67,7 @@ def predictor_prior(model, rows, part="mean"):
     st.sampled_from(["logit", "poisson"]),
     st.sampled_from([None, {"mean_coef[z]": zm.priors.Normal(1, 1)}]),
 )
+@pytest.mark.slow
 def test_only_amounts_that_no_positive_informs_are_narrowed(silent, terms, link, priors):
     rng, k = np.random.default_rng(0), np.arange(240) % 6
     data = pd.DataFrame({"k": k, "h": k // 6 + np.arange(240) // 120, "x": rng.normal(size=240)})

@@ -93,6 +93,7 @@ def without(data, rows):
 
 @settings(max_examples=8)
 @given(SEEDS)
+@pytest.mark.slow
 def test_the_sampler_sums_over_every_path(seed):
     got, at = sampler_log_likelihood(model_of(data := visits(seed)))
     assert got == pytest.approx(log_likelihood(data, at), abs=1e-9)
@@ -159,6 +160,7 @@ def test_paths_are_drawn_jointly_across_blocks_of_rows():
         assert zero[:, [g, g + 30]].all(axis=1).mean() == pytest.approx(both, abs=0.01)
 
 
+@pytest.mark.slow
 def test_all_zero_groups_of_predictions_and_of_pymc():
     data = visits(3)
     model = model_of(data)

@@ -42,6 +42,7 @@ def assert_likelihood(model, by_row):
 
 @pytest.mark.parametrize("family", ["tweedie", "gamma", "lognormal", "generalized_gamma", "beta"])
 @pytest.mark.parametrize("rounded", [False, True])
+@pytest.mark.slow
 def test_amounts_alone_and_with_the_other_rules(family, rounded):
     unit = 0.3 if family == "beta" else 1
     y, rules = AMOUNTS * unit, {"detection_limit": 0.35 * unit, "resolution": 0.2 * unit}
