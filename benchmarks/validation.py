@@ -121,7 +121,7 @@ def main(data_dir: Path, reference: Path, only: str) -> None:
         if outside.any():
             explained.append(f"| {name} | {_explain(fit, table)} |")
     print(
-        "\n| Record | Parameter | NUTS | Importance sampling (ESS) | Exact maximum | Profile "
+        "\n| Record | Parameter | Our fit | Importance sampling (ESS) | Exact maximum | Profile "
         "|\n|---|---|---|---|---|---|"
     )
     print("\n".join(explained))
