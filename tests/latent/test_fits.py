@@ -17,6 +17,7 @@ from tests.latent.helpers import in_time, matern
 from zeromass.comparison import psis
 from zeromass.comparison.surroundings import with_surroundings
 from zeromass.comparison.units import Units
+from zeromass.inference import sampling
 from zeromass.inference.pilot import tune_coordinates
 
 COUNT, NOISE, QUIET = 120, 0.3, {"progress": False}
@@ -91,7 +92,7 @@ def exact_loo(survey):
 
 
 @pytest.mark.slow
-def test_the_posterior_is_that_of_the_dense_field(fit, survey):
+def assert_is_the_dense_fields(fit, survey):
     weights, *grid = np.transpose([own[:3] for own in exact(survey)])
     assert fit.diagnostics.ok
     assert fit.robust is None
@@ -101,6 +102,30 @@ def test_the_posterior_is_that_of_the_dense_field(fit, survey):
         draws = np.log(fit.idata["posterior"][f"mean_gp(e, n)_{name}"])
         assert float(draws.mean()) == pytest.approx(mean, abs=0.15 * sd)
         assert float(draws.std()) == pytest.approx(sd, rel=0.12)
+
+
+def test_the_posterior_is_that_of_the_dense_field(fit, survey):
+    assert_is_the_dense_fields(fit, survey)
+
+
+@pytest.mark.slow
+def test_a_run_after_divergences_drops_the_stretches_and_keeps_the_posterior(
+    fit, survey, monkeypatch
+):
+    run_nuts, stretched = sampling.run_nuts, []
+
+    def diverging_at_first(coordinates, **options):
+        points, statistics = run_nuts(coordinates, **options)
+        statistics["diverging"][0, 0] |= not stretched
+        stretched.append(coordinates.stretches is not None)
+        return points, statistics
+
+    monkeypatch.setattr(sampling, "run_nuts", diverging_at_first)
+    again = fit.model.fit(seed=1, **QUIET)
+    assert stretched[:2] == [True, False]
+    assert_is_the_dense_fields(again, survey)
+    field = [own.idata["posterior"]["mean_gp(e, n)_effect"] for own in (fit, again)]
+    assert_allclose(*(own.std(("chain", "draw")) for own in field), rtol=0.15)
 
 
 def test_loo_is_that_of_exact_refits(fit, exact_loo):

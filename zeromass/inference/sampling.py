@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from zeromass.compiler.target import Target
+from zeromass.inference.coordinates import Coordinates
 from zeromass.inference.diagnostics import STUCK_RHAT, Diagnostics, describe_missed_mode, diagnose
 from zeromass.inference.intercepts import Integrated
 from zeromass.inference.jax_nuts import run_numpyro
@@ -113,8 +114,9 @@ class _Sampler:
         """Sample with NUTS, and again if a smaller step or longer chains would help."""
         accept = first = self._first_accept()
         settings, thin, attempt, statistics = self.settings, 1, 0, xr.Dataset()
+        coordinates = self.modes[0].coordinates
         while True:
-            run = self._run(accept, thin, attempt)
+            run = self._run(coordinates, accept, thin, attempt)
             if run is None and not attempt:
                 raise KeyboardInterrupt
             if run is None or (attempt and not run[0].attrs["complete"]):
@@ -129,6 +131,8 @@ class _Sampler:
             if not (posterior.attrs["complete"] and settings.retry):
                 break
             if diverged and smaller and "target_accept" not in settings.options:
+                # Stretches suit the bulk. Far out, as where an sd nears 0, they can make a funnel.
+                coordinates = replace(coordinates, stretches=None)
                 accept = smaller[0]
                 settings.say(f"{diverged} draws diverged. Sampling again with a smaller step.")
             elif diagnostics.longer_would_help and longer >= 2 * thin:
@@ -162,7 +166,7 @@ class _Sampler:
         regular = large and departure_from_normal(surface, settings.options.get("cores")) < 1
         return _LONG_STEP_ACCEPT if regular else _ACCEPT
 
-    def _run(self, accept: float, thin: int, attempt: int) -> _Run | None:
+    def _run(self, coordinates: Coordinates, accept: float, thin: int, attempt: int) -> _Run | None:
         """Sample once. Returns None if interrupted before the first draw."""
         settings, target, (best, *others) = self.settings, self.target, self.modes
         on_jax = settings.nuts_sampler == "numpyro"
@@ -172,7 +176,7 @@ class _Sampler:
         if not (on_jax or attempt) and self._has_many_effects:
             options.setdefault("exact_normal_trajectory", True)
         points, statistics = (partial(run_numpyro, target) if on_jax else run_nuts)(
-            best.coordinates,
+            coordinates,
             draws=settings.draws * thin,
             chains=settings.chains,
             seed=int(np.random.default_rng([settings.seed, attempt]).integers(2**63)),
@@ -189,7 +193,7 @@ class _Sampler:
             name: (SAMPLE_DIMS, np.logical_or.reduceat(statistics[name].to_numpy(), kept, axis=1))
             for name in ("diverging", "maxdepth_reached")
         }
-        positions = points[:, ::thin] if on_jax else best.coordinates.positions(points[:, ::thin])
+        positions = points[:, ::thin] if on_jax else coordinates.positions(points[:, ::thin])
         posterior, log_prior = target.report(positions)
         statistics = statistics.isel(draw=kept).assign_coords(draw=posterior["draw"])
         statistics = statistics.assign(flags | {"log_prior": (SAMPLE_DIMS, log_prior)})
