@@ -91,7 +91,6 @@ def exact_loo(survey):
     )
 
 
-@pytest.mark.slow
 def assert_is_the_dense_fields(fit, survey):
     weights, *grid = np.transpose([own[:3] for own in exact(survey)])
     assert fit.diagnostics.ok
@@ -104,6 +103,7 @@ def assert_is_the_dense_fields(fit, survey):
         assert float(draws.std()) == pytest.approx(sd, rel=0.12)
 
 
+@pytest.mark.slow
 def test_the_posterior_is_that_of_the_dense_field(fit, survey):
     assert_is_the_dense_fields(fit, survey)
 
